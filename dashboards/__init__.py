@@ -1,0 +1,1 @@
+"""Views of a sweep's results: figures, the MLflow mirror and the MLflow UI."""

@@ -1,0 +1,1 @@
+"""Reading what users type, and telling them what is wrong with it."""

@@ -1,0 +1,1 @@
+"""The torch modules that specs describe. Frames are (B, T, D): batch, time, width."""

@@ -1,0 +1,92 @@
+"""The global branches: self-attention with relative or absolute positions, and Fastformer."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from search_space.modules.context import Context
+
+
+def _split_heads(frames: Tensor, heads: int) -> Tensor:
+    """(..., T, D) -> (..., H, T, K)"""
+    return frames.unflatten(-1, (heads, -1)).transpose(-2, -3)
+
+
+def _join_heads(frames: Tensor) -> Tensor:
+    """(B, H, T, K) -> (B, T, D)"""
+    return frames.transpose(1, 2).flatten(2)
+
+
+class SelfAttention(nn.Module):
+    """Scaled dot-product attention, which leaves order to the positions added before it."""
+
+    def __init__(self, width: int, heads: int, *, key_bias: bool) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width, bias=key_bias)
+        self.value = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
+
+    def forward(self, frames: Tensor, context: Context) -> Tensor:
+        projections = self.query, self.key, self.value
+        query, key, value = (_split_heads(project(frames), self.heads) for project in projections)
+        return self.output(_join_heads(self.attend(query, key, value, context)))
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, context: Context) -> Tensor:
+        return F.scaled_dot_product_attention(query, key, value, context.padding_penalty(query))
+
+
+class RelativeAttention(SelfAttention):
+    """Transformer-XL attention (Dai et al., 2019), which also scores each key by its offset."""
+
+    def __init__(self, width: int, heads: int, *, key_bias: bool) -> None:
+        super().__init__(width, heads, key_bias=key_bias)
+        self.position = nn.Linear(width, width, bias=False)
+        self.content_bias = nn.Parameter(torch.zeros(heads, width // heads))
+        self.position_bias = nn.Parameter(torch.zeros(heads, width // heads))
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, context: Context) -> Tensor:
+        scale = query.shape[-1] ** -0.5
+        offsets = _split_heads(self.position(context.positions), self.heads)  # (H, 2T-1, K)
+        by_content = ((query + self.content_bias[:, None]) * scale) @ key.mT
+        by_offset = ((query + self.position_bias[:, None]) * scale) @ offsets.mT
+        return context.softmax_over_time(by_content + _offsets_to_keys(by_offset)) @ value
+
+
+def _offsets_to_keys(scores: Tensor) -> Tensor:
+    """(B, H, T, 2T-1) -> (B, H, T, T), without a copy.
+
+    Column c holds the offset T-1-c, so query i finds key j in column T-1-i+j: each row starts one
+    column further left than the row above.
+    """
+    batch, heads, size, offsets = scores.shape
+    strides = (heads * size * offsets, size * offsets, offsets - 1, 1)
+    return scores.contiguous().as_strided((batch, heads, size, size), strides, size - 1)
+
+
+class Fastformer(nn.Module):
+    """Additive attention in linear time (Wu et al., 2021), with the queries as the values."""
+
+    def __init__(self, width: int, heads: int, *, key_bias: bool) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width, bias=key_bias)
+        self.query_score = nn.Linear(width, heads)
+        self.key_score = nn.Linear(width, heads)
+        self.output = nn.Linear(width, width)
+
+    def forward(self, frames: Tensor, context: Context) -> Tensor:
+        query = self.query(frames)
+        key = self.key(frames) * self._pool(query, self.query_score, context)
+        return self.output(query * self._pool(key, self.key_score, context)) + query
+
+    def _pool(self, frames: Tensor, score: nn.Module, context: Context) -> Tensor:
+        """(B, T, D) -> (B, 1, D), a weighted mean over time for each head."""
+        split = _split_heads(frames, self.heads)
+        weights = context.softmax_over_time(score(frames).mT * split.shape[-1] ** -0.5)
+        return _join_heads(weights[:, :, None] @ split)
+
+
+ATTENTIONS = {"relative": RelativeAttention, "absolute": SelfAttention, "fastformer": Fastformer}

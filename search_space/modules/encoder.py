@@ -1,0 +1,77 @@
+"""The encoder that an architecture describes."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from search_space.modules.blocks import Parts, build_block
+from search_space.modules.context import Context, valid_mask
+from search_space.modules.positions import build_positions
+from search_space.modules.primitives import Dropout
+from search_space.modules.stems import build_stem
+from search_space.modules.wiring import Chain, Parallel, Residual, happens
+from search_space.specs.architecture import Architecture
+from search_space.specs.files import ArchitectureSource, load_architecture
+
+
+class Encoder(nn.Module):
+    """(features [B, T, F], lengths [B]) -> (frames [B, T', D], lengths [B]).
+
+    A waveform stem takes [B, samples]. An utterance's output does not depend on its padding or,
+    in eval mode, on its batch. One too short for the stem has length 0. Padded frames are zero.
+    """
+
+    def __init__(self, architecture: Architecture, dropout: float = 0.0) -> None:
+        """Build every branch, whatever the architecture's mode."""
+        super().__init__()
+        self.architecture = spec = architecture
+        parts = Parts(spec.width, spec.norm_eps, dropout)
+        self.stem = build_stem(spec.stem, spec.frontend.size, spec.width, spec.norm_eps)
+        self.scale = spec.width**0.5 if spec.scale_input else 1.0
+        self.embed = Chain(
+            positions=build_positions(spec.positions, spec.width),
+            norm=parts.norm() if spec.input_norm else None,
+        )
+        self.dropout = Dropout(dropout)
+        self.blocks = nn.ModuleList(build_block(layer, parts) for layer in spec.layers)
+        self.final_norm = parts.norm() if spec.final_norm else nn.Identity()
+        # Stands in for masked frames in wav2vec 2.0's pretraining; recognition never reads it.
+        self.mask_embedding = nn.Parameter(torch.rand(spec.width)) if spec.mask_embedding else None
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        lengths = lengths.to(features.device)
+        frames, lengths = self.stem(self._clean(features, lengths), lengths)
+        context = Context.of(frames, lengths)
+        frames = self.dropout(self.embed(frames * self.scale, context))
+        for layer, block in zip(self.architecture.layers, self.blocks, strict=True):
+            if not (self.training and happens(layer.skip_probability)):
+                frames = block(frames, context)
+        return context.zero_padding(self.final_norm(frames)), lengths
+
+    def _clean(self, features: Tensor, lengths: Tensor) -> Tensor:
+        """Zero whatever the padding holds, and pad a batch that the stem could not read."""
+        if self.architecture.stem.takes_waveform and features.dim() == 2:
+            features = features[..., None]
+        features = features.masked_fill(~valid_mask(lengths, features.shape[1])[..., None], 0)
+        missing = self.architecture.stem.min_length - features.shape[1]
+        return F.pad(features, (0, 0, 0, missing)) if missing > 0 else features
+
+    def without_attention(self, removed: Sequence[bool]) -> "Encoder":
+        """Return a copy in which the marked layers have lost their attention branch."""
+        pruned = copy.deepcopy(self)
+        for block, remove in zip(pruned.blocks, removed, strict=True):
+            if remove:
+                mix = block.get_submodule("mix")
+                assert isinstance(mix, Residual) and isinstance(mix.branch, Parallel)
+                mix.branch = mix.branch.without_attention()
+        return pruned
+
+
+def build_encoder(architecture: ArchitectureSource, dropout: float = 0.0) -> Encoder:
+    """Build a freshly initialised encoder. It holds no branch that its mode removes."""
+    spec = load_architecture(architecture)
+    encoder = Encoder(spec, dropout)
+    return encoder if spec.mode == "full" else encoder.without_attention(spec.attention_removed)

@@ -1,0 +1,61 @@
+"""Modules that add a position signal to the frames."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import weight_norm
+
+from search_space.modules.context import Context, sinusoids
+from search_space.specs import positions
+
+
+class AddSinusoids(nn.Module):
+    def forward(self, frames: Tensor, context: Context) -> Tensor:
+        _, size, width = frames.shape
+        return frames + sinusoids(torch.arange(size, device=frames.device), width).to(frames.dtype)
+
+
+def _whisper_sinusoids(rows: Tensor, width: int) -> Tensor:
+    half = (width + 1) // 2
+    channels = torch.arange(half, device=rows.device)
+    angles = rows[:, None] * torch.exp(channels * (-math.log(10_000) / max(1, half - 1)))
+    return torch.cat([angles.sin(), angles.cos()], dim=1)[:, :width]
+
+
+class AddTable(nn.Module):
+    """Whisper's table. Past its end, the formula that filled it goes on."""
+
+    def __init__(self, rows: int, width: int) -> None:
+        super().__init__()
+        table = _whisper_sinusoids(torch.arange(rows), width)
+        self.table = nn.Parameter(table, requires_grad=False)
+
+    def forward(self, frames: Tensor, context: Context) -> Tensor:
+        _, size, width = frames.shape
+        stored = self.table[:size]
+        beyond = _whisper_sinusoids(torch.arange(len(stored), size, device=frames.device), width)
+        return frames + torch.cat([stored, beyond]).to(frames.dtype)
+
+
+class AddConvolution(nn.Module):
+    def __init__(self, width: int, kernel: int, groups: int) -> None:
+        super().__init__()
+        conv = nn.Conv1d(width, width, kernel, padding=kernel // 2, groups=groups)
+        self.conv = weight_norm(conv, dim=2)
+
+    def forward(self, frames: Tensor, context: Context) -> Tensor:
+        mixed = self.conv(context.zero_padding(frames).mT)[..., : frames.shape[1]]
+        return frames + F.gelu(mixed).mT
+
+
+def build_positions(spec: positions.Positions, width: int) -> nn.Module | None:
+    match spec:
+        case positions.SinusoidalPositions():
+            return AddSinusoids()
+        case positions.WhisperPositions():
+            return AddTable(spec.frames, width)
+        case positions.ConvolutionalPositions():
+            return AddConvolution(width, spec.kernel, spec.groups)
+    return None

@@ -1,0 +1,86 @@
+"""Small layers that respect padding or are quicker than torch's own on a CPU."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from search_space.modules.context import Context
+
+ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "swish": nn.SiLU}
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, where random numbers are dear, one 64-bit draw decides four elements."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or self.p == 0 or input.device.type != "cpu":
+            return super().forward(input)
+        words = torch.empty((input.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: input.numel()].view(input.shape)
+        keep = draws >= int(self.p * 2**16) - 2**15
+        return input * keep.to(input.dtype).mul_(1 / (1 - self.p))
+
+
+class DepthwiseConv(nn.Module):
+    """A centred convolution of each channel over time, which reads padding as zeros."""
+
+    def __init__(self, channels: int, kernel: int) -> None:
+        super().__init__()
+        initial = nn.Conv1d(channels, channels, kernel, groups=channels)
+        self.weight, self.bias = initial.weight, initial.bias
+
+    def forward(self, frames: Tensor, context: Context) -> Tensor:
+        # As a channels-last image with time as its height, this is several times faster than
+        # conv1d between two transposes.
+        channels, _, kernel = self.weight.shape
+        image = context.zero_padding(frames)[:, :, None].permute(0, 3, 1, 2)  # (B, C, T, 1)
+        padding = (kernel // 2, 0)
+        mixed = F.conv2d(image, self.weight[..., None], self.bias, padding=padding, groups=channels)
+        return mixed.permute(0, 2, 3, 1)[:, :, 0]
+
+
+def masked_moments(values: Tensor, valid: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """Mean and biased variance over `dims`, of the values where the broadcast `valid` is true."""
+    count = valid.sum(dims, keepdim=True).clamp(min=1)
+    mean = (values * valid).sum(dims, keepdim=True) / count
+    return mean, ((values - mean).square() * valid).sum(dims, keepdim=True) / count
+
+
+class MaskedBatchNorm(nn.Module):
+    """`nn.BatchNorm1d` with its default settings, whose statistics leave padding out."""
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
+        self.register_buffer("running_mean", torch.zeros(channels))
+        self.register_buffer("running_var", torch.ones(channels))
+
+    def forward(self, frames: Tensor, context: Context) -> Tensor:
+        mean, variance = self.running_mean, self.running_var
+        if self.training:
+            mean, variance = masked_moments(frames.float(), context.valid[..., None], (0, 1))
+            with torch.no_grad():
+                count = context.valid.sum()
+                unbiased = variance.flatten() * count / (count - 1).clamp(min=1)
+                self.running_mean.lerp_(mean.flatten(), 0.1)
+                self.running_var.lerp_(unbiased, 0.1)
+        scale = self.weight * torch.rsqrt(variance + 1e-5)
+        return torch.addcmul(self.bias - mean * scale, frames, scale)
+
+
+class LayerNorm(nn.LayerNorm):
+    """`nn.LayerNorm` that can be a step of a block."""
+
+    def forward(self, input: Tensor, context: Context | None = None) -> Tensor:
+        return super().forward(input)
+
+
+class Linear(nn.Linear):
+    """`nn.Linear` that can be a step of a block."""
+
+    def forward(self, input: Tensor, context: Context | None = None) -> Tensor:
+        return super().forward(input)

@@ -1,0 +1,133 @@
+"""The stems' modules. Each maps (input, lengths) to (frames, lengths)."""
+
+from functools import singledispatch
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from search_space.modules.context import valid_mask
+from search_space.modules.primitives import masked_moments
+from search_space.specs import stems
+
+
+def _shorten(lengths: Tensor, window: stems.Window) -> Tensor:
+    return ((lengths + 2 * window.padding - window.kernel) // window.stride + 1).clamp(min=0)
+
+
+def _zero_padding(signal: Tensor, lengths: Tensor, window: stems.Window) -> Tensor:
+    """Clear (B, C, T, ...) past each length. Only a padded window ever reads there."""
+    if not window.padding:
+        return signal
+    valid = valid_mask(lengths, signal.shape[2])
+    return signal * valid.view(len(valid), 1, -1, *[1] * (signal.dim() - 3))
+
+
+class Conv1dSubsampler(nn.Module):
+    def __init__(self, spec: stems.Conv1dStem, input_size: int, width: int) -> None:
+        super().__init__()
+        self.windows = spec.windows
+        sizes = spec.sizes(input_size, width)
+        self.convs = nn.ModuleList(
+            nn.Conv1d(inputs, outputs, *window)
+            for window, inputs, outputs in zip(self.windows, sizes, sizes[1:], strict=False)
+        )
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        signal = features.mT  # (B, F, T)
+        for window, conv in zip(self.windows, self.convs, strict=True):
+            signal = F.gelu(conv(_zero_padding(signal, lengths, window)))
+            lengths = _shorten(lengths, window)
+        return signal.mT.contiguous(), lengths
+
+
+class ImageSubsampler(nn.Module):
+    def __init__(self, spec: stems.ImageStem, input_size: int, width: int) -> None:
+        super().__init__()
+        self.windows = spec.windows
+        channels = spec.channels or width
+
+        def later(window: stems.Window) -> nn.Module:
+            if not spec.separable:
+                return nn.Conv2d(channels, channels, *window)
+            depthwise = nn.Conv2d(channels, channels, *window, groups=channels)
+            return nn.Sequential(depthwise, nn.Conv2d(channels, channels, 1))
+
+        first = nn.Conv2d(1, channels, *self.windows[0])
+        self.convs = nn.ModuleList([first, *map(later, self.windows[1:])])
+        self.output = nn.Linear(channels * spec.output_length(input_size), width)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        image = features[..., None].permute(0, 3, 1, 2)  # (B, 1, T, F), channels last in memory
+        for window, conv in zip(self.windows, self.convs, strict=True):
+            image = F.relu(conv(_zero_padding(image, lengths, window)), inplace=True)
+            lengths = _shorten(lengths, window)
+        return self.output(image.transpose(1, 2).flatten(2)), lengths  # From (B, T, C * F).
+
+
+class _NormOverTime(nn.Module):
+    """`nn.GroupNorm` with a group per channel, whose statistics leave padding out."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
+
+    def forward(self, signal: Tensor, lengths: Tensor) -> Tensor:
+        valid = valid_mask(lengths, signal.shape[2])[:, None]
+        mean, variance = masked_moments(signal.float(), valid, (2,))
+        scale = self.weight[:, None] * torch.rsqrt(variance + 1e-5)
+        return torch.addcmul(self.bias[:, None] - mean * scale, signal, scale)
+
+
+class _NormOverChannels(nn.LayerNorm):
+    def forward(self, input: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return super().forward(input.mT).mT
+
+
+class WaveformSubsampler(nn.Module):
+    def __init__(self, spec: stems.Wav2vec2Stem, width: int, eps: float) -> None:
+        super().__init__()
+        self.windows = spec.windows
+        channels = spec.channels or width
+        self.convs = nn.ModuleList()
+        for index, window in enumerate(self.windows):
+            conv = nn.Conv1d(channels if index else 1, channels, *window, bias=spec.conv_bias)
+            nn.init.kaiming_normal_(conv.weight)  # torch's default fades over this many layers.
+            self.convs.append(conv)
+        self.norms = nn.ModuleList(
+            [_NormOverChannels(channels) for _ in self.windows]
+            if spec.norm == "layer"
+            else [_NormOverTime(channels)]
+        )
+        self.output_norm = nn.LayerNorm(channels, eps=eps)
+        self.output = nn.Linear(channels, width)
+
+    def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        signal = samples.mT  # (B, 1, samples)
+        for index, (window, conv) in enumerate(zip(self.windows, self.convs, strict=True)):
+            signal, lengths = conv(signal), _shorten(lengths, window)
+            if index < len(self.norms):
+                signal = self.norms[index](signal, lengths)
+            signal = F.gelu(signal)
+        return self.output(self.output_norm(signal.mT)), lengths
+
+
+@singledispatch
+def build_stem(spec: stems.Stem, input_size: int, width: int, eps: float) -> nn.Module:
+    raise NotImplementedError(f"no module is registered for stem '{spec.kind}'")
+
+
+@build_stem.register
+def _conv1d(spec: stems.Conv1dStem, input_size: int, width: int, eps: float) -> nn.Module:
+    return Conv1dSubsampler(spec, input_size, width)
+
+
+@build_stem.register
+def _image(spec: stems.ImageStem, input_size: int, width: int, eps: float) -> nn.Module:
+    return ImageSubsampler(spec, input_size, width)
+
+
+@build_stem.register
+def _waveform(spec: stems.Wav2vec2Stem, input_size: int, width: int, eps: float) -> nn.Module:
+    return WaveformSubsampler(spec, width, eps)

@@ -1,0 +1,1 @@
+"""Frozen descriptions of an encoder's parts, each with its cost. No torch."""

@@ -1,0 +1,132 @@
+"""A whole encoder, and its identity."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from search_space.inputs.errors import FieldError
+from search_space.inputs.schema import Count, Positive, Record, one_of
+from search_space.specs.frontend import AnyFrontend, Frontend, LogMel, Waveform
+from search_space.specs.head import Head
+from search_space.specs.layers import AnyLayer
+from search_space.specs.positions import (
+    AnyPositions,
+    ConvolutionalPositions,
+    NoPositions,
+    Positions,
+    SinusoidalPositions,
+)
+from search_space.specs.stems import AnyStem, Conv1dStem
+from search_space.storage import digest
+
+FORMAT = 1
+MAX_WIDTH = 16_384
+MAX_DEPTH = 256
+
+Mode = Literal["full", "cgmlp_only"]
+Width = Annotated[Count, Field(le=MAX_WIDTH)]
+Depth = Annotated[Count, Field(le=MAX_DEPTH)]
+
+
+def _usual_frontend(fields: dict[str, Any]) -> Frontend:
+    return Waveform() if fields["stem"].takes_waveform else LogMel()
+
+
+def _usual_positions(fields: dict[str, Any]) -> Positions:
+    if fields["stem"].takes_waveform:
+        return ConvolutionalPositions()
+    needed = any(layer.needs_positions for layer in fields.get("layers", ()))
+    return SinusoidalPositions() if needed else NoPositions()
+
+
+class Architecture(Record):
+    """An encoder: stem, scaling, positions, layers and a final norm, in that order.
+
+    `mode` and `head` say how the encoder is used, and are no part of its id. No default may ever
+    change, because ids and stored files leave defaults out.
+    """
+
+    format: int = FORMAT
+    width: Width
+    stem: AnyStem = Conv1dStem()
+    layers: tuple[AnyLayer, ...]
+    frontend: AnyFrontend = Field(default_factory=_usual_frontend)
+    positions: AnyPositions = Field(default_factory=_usual_positions)
+    scale_input: bool = True
+    input_norm: bool = False
+    final_norm: bool = True
+    norm_eps: Positive = 1e-12
+    mask_embedding: bool = False
+    mode: Annotated[Mode, one_of("mode", Mode)] = "full"
+    head: Head | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_format(cls, data: Any) -> Any:
+        """Runs first, since a newer format's keys would otherwise be reported as typing errors."""
+        if isinstance(data, Mapping) and str(data.get("format", FORMAT)) != str(FORMAT):
+            raise FieldError(
+                ("format",),
+                f"this release reads format {FORMAT}, not {data['format']}. Upgrade Branchsweep.",
+            )
+        return data
+
+    @field_validator("layers")
+    @classmethod
+    def _check_layers(cls, layers: Any, info: ValidationInfo) -> Any:
+        if not 1 <= len(layers) <= MAX_DEPTH:
+            raise ValueError(f"expected 1 to {MAX_DEPTH} layers, got {len(layers)}")
+        for index, layer in enumerate(layers):
+            if (width := info.data.get("width", 0)) % layer.width_divisor:
+                message = f"{layer.width_divisor} heads do not divide the width, {width}"
+                raise FieldError((index, "heads"), message)
+        return layers
+
+    @model_validator(mode="after")
+    def _check_parts_agree(self) -> Self:
+        if self.stem.takes_waveform != self.frontend.is_waveform:
+            message = f"the {self.stem.kind} stem cannot read {self.frontend.kind} input"
+            raise FieldError(("frontend",), message)
+        if self.frontend.size < self.stem.min_input_size:
+            message = f"this stem needs at least {self.stem.min_input_size} bins"
+            raise FieldError(("frontend", "bins"), message)
+        if self.width % self.positions.width_divisor:
+            message = f"{self.positions.width_divisor} groups do not divide the width, {self.width}"
+            raise FieldError(("positions", "groups"), message)
+        if self.mode not in self.modes:
+            raise FieldError(("mode",), "cgmlp_only needs a parallel layer with branch_dropout")
+        return self
+
+    @property
+    def id(self) -> str:
+        """A hash of the encoder, less fields without effect and fields at their defaults."""
+        usage = {"format", "mode", "head"}
+        parts = {"stem", "layers", "frontend", "positions"}
+        canonical = self.model_dump(exclude_defaults=True, exclude=usage | parts)
+        for name, part in ("frontend", self.frontend), ("positions", self.positions):
+            canonical[name] = part.model_dump(exclude_defaults=True) | {"kind": part.kind}
+        canonical["stem"] = self.stem.canonical(self.width)
+        canonical["layers"] = [layer.canonical(self.width) for layer in self.layers]
+        return digest(canonical, 10)
+
+    @property
+    def name(self) -> str:
+        """A summary for people, such as `AMW d96 conv1d/4`. Unlike the id, it is not unique."""
+        pattern = "".join(layer.symbol for layer in self.layers)
+        return f"{pattern} d{self.width} {self.stem.kind}/{self.stem.rate}"
+
+    @property
+    def modes(self) -> tuple[Mode, ...]:
+        """The modes in which a trained model can run."""
+        prunable = any(layer.drops_attention for layer in self.layers)
+        return ("full", "cgmlp_only") if prunable else ("full",)
+
+    @property
+    def attention_removed(self) -> tuple[bool, ...]:
+        """The mode as a mask: for each layer, whether it runs without its attention branch."""
+        return tuple(self.mode == "cgmlp_only" and layer.drops_attention for layer in self.layers)
+
+    def replace(self, **changes: Any) -> "Architecture":
+        """Return a validated copy with some fields changed."""
+        return Architecture.model_validate(dict(self) | changes)

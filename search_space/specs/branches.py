@@ -1,0 +1,49 @@
+"""What each branch of a block costs on `frames` frames, including the norm that comes with it."""
+
+from search_space.specs.tally import Tally, depthwise, kept, linear, norm, weights
+
+
+def attention(frames: int, width: int, heads: int, *, relative: bool, key_bias: bool) -> Tally:
+    projections = weights(4 * width * width, uses=frames, biases=(3 + key_bias) * width)
+    # Queries against keys, then weights against values.
+    products = 2 * 2 * frames * frames * width
+    # The input, queries, keys, values and the joined heads.
+    total = norm(frames, width) + projections + kept(5 * frames * width)
+    if relative:
+        offsets = 2 * frames - 1
+        products += 2 * frames * offsets * width
+        total += linear(offsets, width, width, bias=False) + Tally(parameters=2 * width)
+        # A second set of queries, and the weights, which only a fused kernel avoids keeping.
+        total += kept(frames * width + heads * frames * frames)
+    return total + Tally(flops=products, quadratic_flops=products)
+
+
+def fastformer(frames: int, width: int, heads: int, *, key_bias: bool) -> Tally:
+    query_and_key = weights(2 * width * width, uses=frames, biases=(1 + key_bias) * width)
+    pooling = linear(frames, width, heads) + Tally(flops=2 * frames * width)
+    output = linear(frames, width, width)
+    return norm(frames, width) + query_and_key + pooling * 2 + output + kept(2 * frames * width)
+
+
+def cgmlp(frames: int, width: int, units: int, kernel: int) -> Tally:
+    half = units // 2
+    expand = linear(frames, width, units) + kept(frames * units)
+    gate = norm(frames, half) + depthwise(frames, half, kernel) + kept(2 * frames * half)
+    return norm(frames, width) + expand + gate + linear(frames, half, width)
+
+
+def feed_forward(frames: int, width: int, units: int) -> Tally:
+    expand = linear(frames, width, units) + kept(frames * units)
+    return norm(frames, width) + expand + linear(frames, units, width)
+
+
+def convolution(frames: int, width: int, kernel: int) -> Tally:
+    """The Conformer's. Batch norm and layer norm have the same number of parameters."""
+    gated = linear(frames, width, 2 * width) + kept(2 * frames * width)
+    mixed = depthwise(frames, width, kernel) + norm(frames, width) + kept(frames * width)
+    return norm(frames, width) + gated + mixed + linear(frames, width, width)
+
+
+def branch_score(frames: int, width: int) -> Tally:
+    """Pool one branch over time and score the result, for the weighted merge."""
+    return linear(frames, width, 1) + Tally(flops=2 * frames * width) + linear(1, width, 1)

@@ -1,0 +1,86 @@
+"""What an encoder is fed: a spectrogram or the waveform."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+
+from search_space.inputs.errors import FieldError
+from search_space.inputs.schema import Count, Positive, Record, one_of, pick_variant
+
+_Normalization = Literal["global", "utterance", "utterance_mean", "none"]
+Normalization = Annotated[_Normalization, one_of("normalization", _Normalization)]
+
+
+class Frontend(Record):
+    """`normalization` is applied by the model, so the feature cache does not depend on it."""
+
+    is_waveform: ClassVar[bool] = False
+
+    kind: str
+    sample_rate: Count = 16_000
+    normalization: Normalization = "global"
+
+    @property
+    def size(self) -> int:
+        """Numbers per input step."""
+        raise NotImplementedError
+
+    @property
+    def steps_per_second(self) -> float:
+        raise NotImplementedError
+
+
+class LogMel(Frontend):
+    """Natural log of the power in Slaney mel bands of a centred Hann STFT, as in ESPnet."""
+
+    kind: Literal["log_mel"] = "log_mel"
+    bins: Count = 80
+    fft_samples: Count = 512
+    window_samples: Count = 400
+    hop_samples: Count = 160
+    min_hz: Annotated[float, Field(ge=0)] = 0.0
+    max_hz: Positive | None = None
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        if self.window_samples > self.fft_samples:
+            raise FieldError(("window_samples",), f"exceeds fft_samples ({self.fft_samples})")
+        if not self.min_hz < (self.max_hz or self.sample_rate / 2) <= self.sample_rate / 2:
+            raise FieldError(("max_hz",), "must lie between min_hz and half the sample rate")
+        return self
+
+    @property
+    def size(self) -> int:
+        return self.bins
+
+    @property
+    def steps_per_second(self) -> float:
+        return self.sample_rate / self.hop_samples
+
+
+class Waveform(Frontend):
+    """The samples themselves."""
+
+    is_waveform: ClassVar[bool] = True
+
+    kind: Literal["waveform"] = "waveform"
+    normalization: Normalization = "utterance"
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    @property
+    def steps_per_second(self) -> float:
+        return self.sample_rate
+
+
+FRONTENDS: dict[str, type[Frontend]] = {"log_mel": LogMel, "waveform": Waveform}
+
+
+def _pick(data: Any) -> Frontend:
+    named = {"kind": "log_mel"} | data if isinstance(data, dict) else data
+    return pick_variant(named, FRONTENDS, "kind")
+
+
+AnyFrontend = Annotated[SerializeAsAny[Frontend], BeforeValidator(_pick)]

@@ -1,0 +1,71 @@
+"""Position signals added once, after the stem. Relative positions belong to attention instead."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, SerializeAsAny
+
+from search_space.inputs.schema import Count, Record, pick_variant
+from search_space.specs import tally
+from search_space.specs.tally import Tally
+
+
+class Positions(Record):
+    kind: str
+
+    @property
+    def width_divisor(self) -> int:
+        return 1
+
+    def cost(self, frames: int, width: int) -> Tally:
+        return Tally()
+
+
+class NoPositions(Positions):
+    kind: Literal["none"] = "none"
+
+
+class SinusoidalPositions(Positions):
+    """Interleaved sines and cosines (Vaswani et al., 2017)."""
+
+    kind: Literal["sinusoidal"] = "sinusoidal"
+
+
+class WhisperPositions(Positions):
+    """A frozen table of sines, then cosines. It is stored with the weights and counts as such."""
+
+    kind: Literal["whisper"] = "whisper"
+    frames: Count = 1500
+
+    def cost(self, frames: int, width: int) -> Tally:
+        return Tally(parameters=self.frames * width)
+
+
+class ConvolutionalPositions(Positions):
+    """wav2vec 2.0's grouped, weight-normalised convolution."""
+
+    kind: Literal["convolutional"] = "convolutional"
+    kernel: Count = 128
+    groups: Count = 16
+
+    @property
+    def width_divisor(self) -> int:
+        return self.groups
+
+    def cost(self, frames: int, width: int) -> Tally:
+        computed = frames + 1 - self.kernel % 2  # An even kernel yields a frame that is dropped.
+        count = self.kernel * width * width // self.groups
+        gains = Tally(parameters=self.kernel)
+        convolution = tally.weights(count, uses=computed, biases=width)
+        return convolution + gains + tally.kept(2 * frames * width)
+
+
+POSITIONS: dict[str, type[Positions]] = {
+    "none": NoPositions,
+    "sinusoidal": SinusoidalPositions,
+    "whisper": WhisperPositions,
+    "convolutional": ConvolutionalPositions,
+}
+
+AnyPositions = Annotated[
+    SerializeAsAny[Positions], BeforeValidator(lambda data: pick_variant(data, POSITIONS, "kind"))
+]

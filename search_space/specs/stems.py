@@ -1,0 +1,183 @@
+"""Stems: the convolutions that take the input down to the encoder's frame rate and width."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+from pydantic import BeforeValidator, SerializeAsAny
+
+from search_space.inputs.schema import Count, Record, one_of, pick_variant
+from search_space.specs import tally
+from search_space.specs.tally import Tally
+
+_Rate = Literal[2, 4, 6, 8]
+_WaveformNorm = Literal["group", "layer"]
+
+
+class Window(NamedTuple):
+    """The geometry of one convolution along one axis."""
+
+    kernel: int
+    stride: int
+    padding: int = 0
+
+    def output_length(self, length: int) -> int:
+        return max(0, (length + 2 * self.padding - self.kernel) // self.stride + 1)
+
+
+def _windows(strides: Sequence[int], *, padded: bool) -> tuple[Window, ...]:
+    """Kernels of 3, or of 5 at stride 3, so that neighbouring windows overlap."""
+    kernels = [max(3, 2 * stride - 1) for stride in strides]
+    return tuple(Window(k, s, k // 2 * padded) for k, s in zip(kernels, strides, strict=True))
+
+
+class Stem(Record):
+    """`rate` is the number of 10 ms steps per encoder frame; `channels` defaults to the width."""
+
+    takes_waveform: ClassVar[bool] = False
+
+    kind: str
+    rate: Annotated[_Rate, one_of("rate", _Rate)] = 4
+    channels: Count | None = None
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        raise NotImplementedError
+
+    def cost(self, length: int, input_size: int, width: int) -> Tally:
+        raise NotImplementedError
+
+    @property
+    def min_input_size(self) -> int:
+        return 1
+
+    @property
+    def min_length(self) -> int:
+        """The shortest input that gives one frame."""
+        length = 1
+        for window in reversed(self.windows):
+            length = (length - 1) * window.stride + window.kernel - 2 * window.padding
+        return length
+
+    def output_length(self, length: int) -> int:
+        for window in self.windows:
+            length = window.output_length(length)
+        return length
+
+    def canonical(self, width: int) -> dict[str, Any]:
+        idle = {"channels"} if self.channels == width else set()
+        return self.model_dump(exclude_defaults=True, exclude=idle) | {"kind": self.kind}
+
+
+class Conv1dStem(Stem):
+    """Padded convolutions over time, with GELU. At rate 2 this is Whisper's stem."""
+
+    kind: Literal["conv1d"] = "conv1d"
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        return _windows({2: (1, 2), 4: (2, 2), 6: (2, 3), 8: (2, 2, 2)}[self.rate], padded=True)
+
+    def sizes(self, input_size: int, width: int) -> list[int]:
+        """Channels before, between and after the convolutions."""
+        return [input_size, *[self.channels or width] * (len(self.windows) - 1), width]
+
+    def cost(self, length: int, input_size: int, width: int) -> Tally:
+        total, sizes = Tally(), self.sizes(input_size, width)
+        for window, inputs, outputs in zip(self.windows, sizes, sizes[1:], strict=False):
+            total += tally.kept(length * inputs)
+            length = window.output_length(length)
+            total += tally.weights(window.kernel * inputs * outputs, uses=length, biases=outputs)
+            total += tally.kept(length * outputs)
+        return total
+
+
+class ImageStem(Stem):
+    """Square convolutions over time and frequency, with ReLU, then a projection to the width."""
+
+    separable: ClassVar[bool]
+
+    def cost(self, length: int, input_size: int, width: int) -> Tally:
+        channels, bins = self.channels or width, input_size
+        total = tally.kept(length * bins)
+        for index, window in enumerate(self.windows):
+            length, bins = window.output_length(length), window.output_length(bins)
+            pixels, area = length * bins, window.kernel**2
+            fan_in = area if index == 0 or self.separable else area * channels
+            total += tally.weights(fan_in * channels, uses=pixels, biases=channels)
+            total += tally.kept(pixels * channels)
+            if index > 0 and self.separable:
+                total += tally.linear(pixels, channels, channels)
+        return total + tally.linear(length, bins * channels, width)
+
+
+class Conv2dStem(ImageStem):
+    """ESPnet's unpadded Conv2dSubsampling family."""
+
+    separable: ClassVar[bool] = False
+
+    kind: Literal["conv2d"] = "conv2d"
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        return _windows({2: (2, 1), 4: (2, 2), 6: (2, 3), 8: (2, 2, 2)}[self.rate], padded=False)
+
+    @property
+    def min_input_size(self) -> int:
+        return self.min_length
+
+
+class SeparableStem(ImageStem):
+    """Padded, and depthwise-separable after the first. At rate 8 this is FastConformer's stem."""
+
+    separable: ClassVar[bool] = True
+
+    kind: Literal["separable"] = "separable"
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        return _windows({2: (2,), 4: (2, 2), 6: (2, 3), 8: (2, 2, 2)}[self.rate], padded=True)
+
+
+class Wav2vec2Stem(Stem):
+    """Convolutions on the waveform. At rate 2 this is wav2vec 2.0's (Baevski et al., 2020)."""
+
+    takes_waveform: ClassVar[bool] = True
+
+    kind: Literal["wav2vec2"] = "wav2vec2"
+    norm: Annotated[_WaveformNorm, one_of("norm", _WaveformNorm)] = "group"
+    conv_bias: bool = False
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        published = (Window(10, 5), *[Window(3, 2)] * 4, *[Window(2, 2)] * 2)
+        coarser = {2: (), 4: (2,), 6: (3,), 8: (2, 2)}[self.rate]
+        return (*published, *(Window(stride, stride) for stride in coarser))
+
+    def cost(self, length: int, input_size: int, width: int) -> Tally:
+        channels, inputs, total = self.channels or width, input_size, Tally()
+        for index, window in enumerate(self.windows):
+            total += tally.kept(length * inputs)
+            length = window.output_length(length)
+            biases = channels * self.conv_bias
+            total += tally.weights(window.kernel * inputs * channels, uses=length, biases=biases)
+            total += tally.kept(length * channels)
+            if index == 0 or self.norm == "layer":
+                total += tally.norm(length, channels)
+            inputs = channels
+        return total + tally.norm(length, channels) + tally.linear(length, channels, width)
+
+
+STEMS: dict[str, type[Stem]] = {
+    "conv1d": Conv1dStem,
+    "conv2d": Conv2dStem,
+    "separable": SeparableStem,
+    "wav2vec2": Wav2vec2Stem,
+}
+
+
+def _pick(data: Any) -> Stem:
+    named = {"kind": "conv1d"} | data if isinstance(data, dict) else data
+    return pick_variant(named, STEMS, "kind")
+
+
+AnyStem = Annotated[SerializeAsAny[Stem], BeforeValidator(_pick)]

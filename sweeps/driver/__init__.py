@@ -1,0 +1,1 @@
+"""Running jobs in parallel on Ray Tune. Only this package imports Ray."""

@@ -1,0 +1,1 @@
+"""Choosing the next job, with no knowledge of how jobs are run."""

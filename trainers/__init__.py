@@ -1,0 +1,1 @@
+"""From a corpus and an architecture to a trained, scored recogniser."""

@@ -1,0 +1,1 @@
+"""From utterances to training batches: splits, tokens and cached features."""

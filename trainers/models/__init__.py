@@ -1,0 +1,1 @@
+"""A recogniser around an encoder, and the folder that stores it."""

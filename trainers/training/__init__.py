@@ -1,0 +1,1 @@
+"""Recipes, jobs, the training loop and scoring."""
