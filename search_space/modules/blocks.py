@@ -27,7 +27,9 @@ class Parts:
     def normed(self, body: nn.Module) -> nn.Module:
         return Chain(norm=self.norm(), body=body)
 
-    def residual(self, layer: layers.ResidualLayer, branch: nn.Module, scale: float = 1) -> Residual:
+    def residual(
+        self, layer: layers.ResidualLayer, branch: nn.Module, scale: float = 1
+    ) -> Residual:
         survival = 1 - layer.stochastic_depth
         return Residual(branch, scale=scale, dropout=self.dropout, survival=survival)
 

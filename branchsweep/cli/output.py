@@ -1,0 +1,52 @@
+"""What all commands share: results go to standard output, and the rest to standard error."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+
+# Markup is off so that users' text stays text, and wrapping so that commands can be pasted.
+out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
+
+
+def print_json(data: dict[str, Any]) -> None:
+    print(json.dumps(data, indent=2, allow_nan=False))
+
+
+def table(words: Sequence[str], numbers: Sequence[str], title: str | None = None) -> Table:
+    """An empty table whose columns of words are followed by right-aligned columns of numbers."""
+    result = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
+    result.pad_edge, result.collapse_padding = False, True
+    for header in words:
+        result.add_column(header, overflow="fold")
+    for header in numbers:
+        result.add_column(header, justify="right", no_wrap=True)
+    return result
+
+
+def percent(fraction: float | None) -> str:
+    return "" if fraction is None else f"{100 * fraction:.1f}%"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function of (done, total). The bar shows from its first call, on terminals only."""
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+        task = bar.add_task(label, visible=False)
+        yield lambda done, total: bar.update(task, completed=done, total=total, visible=True)

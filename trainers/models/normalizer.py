@@ -1,0 +1,46 @@
+"""Feature normalisation. It is part of the model, so its statistics are stored with the weights."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from search_space.modules.context import valid_mask
+from search_space.modules.primitives import masked_moments
+from search_space.specs.frontend import Frontend
+
+_VARIANCE_FLOOR = 1e-7
+
+
+class Normalizer(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, frontend: Frontend) -> None:
+        super().__init__()
+        self.kind = frontend.normalization
+        self.register_buffer("mean", torch.zeros(frontend.size))
+        self.register_buffer("std", torch.ones(frontend.size))
+
+    def fit(self, utterances: Iterable[np.ndarray]) -> None:
+        """Take global statistics from (T, F) arrays, if the front end asks for them."""
+        if self.kind != "global":
+            return
+        count, total, squares = 0, np.zeros(len(self.mean)), np.zeros(len(self.mean))
+        for features in utterances:
+            count += len(features)
+            total += features.sum(axis=0, dtype=np.float64)
+            squares += np.square(features, dtype=np.float64).sum(axis=0)
+        variance = squares / count - (total / count) ** 2
+        self.mean.copy_(torch.from_numpy(total / count))
+        self.std.copy_(torch.from_numpy(variance + _VARIANCE_FLOOR).sqrt())
+
+    def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
+        if self.kind in ("global", "none"):
+            return (features - self.mean) / self.std
+        valid = valid_mask(lengths.to(features.device), features.shape[1])[..., None]
+        mean, variance = masked_moments(features, valid, (1,))
+        if self.kind == "utterance_mean":
+            return features - mean
+        return (features - mean) * torch.rsqrt(variance + _VARIANCE_FLOOR)

@@ -1,0 +1,63 @@
+"""The `train` section of a sweep file: everything about training but the architecture."""
+
+import math
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from search_space.inputs.errors import FieldError
+from search_space.inputs.schema import Count, Positive, Probability, Record
+from search_space.specs.architecture import Architecture
+from search_space.specs.head import Head, HeadKind
+from search_space.specs.stems import Stem
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Whole = Annotated[int, Field(ge=0)]
+
+
+class SpecAugment(Record):
+    """Masks (Park et al., 2019), each as wide as at most a share of the bins or the utterance."""
+
+    frequency_masks: Whole = 2
+    frequency_share: Share = 0.15
+    time_masks: Whole = 2
+    time_share: Share = 0.05
+
+
+class Recipe(Record):
+    """`warmup` and `decay` are the shares of training in which the learning rate ramps."""
+
+    epochs: Count = 12
+    head: HeadKind = "ctc"
+    outputs_per_second: Positive = 25.0
+    batch_seconds: Positive = 25.0
+    lr: Positive = 3e-3
+    warmup: Share = 0.1
+    decay: Share = 0.5
+    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    max_grad_norm: Positive = 5.0
+    dropout: Probability = 0.1
+    branch_init_scale: Positive = 0.05
+    spec_augment: SpecAugment = SpecAugment()
+
+    @model_validator(mode="after")
+    def _check_schedule(self) -> Self:
+        if self.warmup + self.decay > 1:
+            raise FieldError(("decay",), "warmup and decay are shares, and must sum to 1 or less")
+        return self
+
+    def lr_at(self, progress: float) -> float:
+        """A linear warm-up, a plateau and a linear decay, as `progress` runs from 0 to 1."""
+        rising = progress / self.warmup if self.warmup else 1
+        falling = (1 - progress) / self.decay if self.decay else 1
+        return self.lr * min(1, rising, falling)
+
+    def outputs_per_frame(self, stem: Stem) -> int:
+        """The fewest that reach `outputs_per_second`, at 100 / rate frames a second."""
+        return math.ceil(self.outputs_per_second * stem.rate / 100)
+
+    def head_for(self, stem: Stem, tokens: int) -> Head:
+        return Head(kind=self.head, tokens=tokens, outputs_per_frame=self.outputs_per_frame(stem))
+
+    def with_head(self, architecture: Architecture, tokens: int) -> Architecture:
+        return architecture.replace(head=self.head_for(architecture.stem, tokens))

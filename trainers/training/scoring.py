@@ -1,0 +1,40 @@
+"""Decoding a split and counting its errors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jiwer
+
+from trainers.data.batches import make_batches, pad_features
+from trainers.data.dataset import Example
+from trainers.models.recognizer import Recognizer
+from trainers.training.job import Score
+
+
+def decode_all(model: Recognizer, examples: Sequence[Example], batch_seconds: float) -> list[str]:
+    """Return a hypothesis for each example, in order."""
+    hypotheses: dict[int, str] = {}
+    for batch in make_batches(examples, batch_seconds):
+        chosen = [examples[index] for index in batch]
+        inputs = pad_features(chosen, model.architecture.frontend, model.device)
+        hypotheses.update(zip(batch, model.decode(*inputs), strict=True))
+    return [hypotheses[index] for index in range(len(examples))]
+
+
+def score(references: list[str], hypotheses: list[str]) -> Score:
+    """Pool errors over the corpus. CER counts the spaces between words as characters."""
+    return Score(wer=jiwer.wer(references, hypotheses), cer=jiwer.cer(references, hypotheses))
+
+
+def count_errors(reference: str, hypothesis: str) -> dict[str, Any]:
+    """One utterance's share of the corpus error rates."""
+    words = jiwer.process_words(reference, hypothesis)
+    chars = jiwer.process_characters(reference, hypothesis)
+    return {
+        "words": words.hits + words.substitutions + words.deletions,
+        "substitutions": words.substitutions,
+        "deletions": words.deletions,
+        "insertions": words.insertions,
+        "characters": chars.hits + chars.substitutions + chars.deletions,
+        "character_errors": chars.substitutions + chars.deletions + chars.insertions,
+    }

@@ -1,0 +1,27 @@
+"""Estimating a job's duration from a few real steps."""
+
+import time
+
+import numpy as np
+import torch
+
+from trainers.data.batches import make_batches
+from trainers.data.dataset import Dataset
+from trainers.training.job import Job
+from trainers.training.trainer import Trainer
+
+_TIMED_BATCHES = 6
+_FORWARD_SHARE = 0.3  # Of a training step's time, which is what scoring as much audio takes.
+
+
+def estimate_seconds(job: Job, data: Dataset, device: torch.device) -> float:
+    trainer = Trainer(job, data, device)
+    order = make_batches(data.train, job.recipe.batch_seconds, np.random.default_rng(0))
+    batches = [[data.train[index] for index in batch] for batch in order[:_TIMED_BATCHES]]
+    trainer.step(batches[0], lr=0.0)  # The first step pays for one-off set-up.
+    started = time.perf_counter()
+    for batch in batches:
+        trainer.step(batch, lr=0.0)
+    per_batch = (time.perf_counter() - started) / len(batches)
+    scored = len(make_batches(data.dev, job.recipe.batch_seconds)) * len(job.architecture.modes)
+    return per_batch * (len(order) + _FORWARD_SHARE * scored) * job.epochs
