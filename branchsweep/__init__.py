@@ -1,0 +1,46 @@
+"""Architecture search and ablation for speech-recognition encoders.
+
+The names in `__all__` are the public API. Each is imported on first use, so that those which need
+no torch stay quick.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from branchsweep.shadowing import refuse_shadowed_packages
+
+refuse_shadowed_packages()
+
+_HOMES = {
+    "Architecture": "search_space.specs.architecture",
+    "Cost": "search_space.cost",
+    "InputError": "search_space.inputs.errors",
+    "InputWarning": "search_space.inputs.errors",
+    "Point": "sweeps.ledger.results",
+    "Recognizer": "trainers.models.recognizer",
+    "Results": "sweeps.ledger.results",
+    "build_encoder": "search_space.modules.encoder",
+    "check_sweep": "branchsweep.api",
+    "cost": "search_space.cost",
+    "init_sweep": "branchsweep.template",
+    "load_architecture": "search_space.specs.files",
+    "load_model": "trainers.models.folder",
+    "load_results": "sweeps.ledger.results",
+    "run_demo": "branchsweep.api",
+    "run_sweep": "branchsweep.api",
+    "save_architecture": "search_space.specs.files",
+    "serve_ui": "dashboards.tracking.ui",
+    "train": "branchsweep.api",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'branchsweep' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

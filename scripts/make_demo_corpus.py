@@ -26,11 +26,13 @@ door light music window table box
 ACCENTS = ["en-us", "en", "en-us-nyc", "en-gb-x-rp"]
 VARIANTS = {
     "train": "m1 m2 m3 m5 m6 m7 f1 f2 f3 f5 adam Alex Andy Annie aunty belinda benjamin david "
-    "edward john linda max klatt klatt2",
+    "edward john linda max klatt klatt2 klatt3 klatt4 Alicia Diogo Gene Henrique Hugo Jacky Lee "
+    "Marco Mario Michael Mike Nguyen antonio boris caleb ed grandma gustave iven miguel norbert "
+    "pablo pedro rob sandro shelby victor zac",
     "dev": "m4 f4 michel steph paul Andrea",
     "test": "m8 robert anika travis Denis quincy",
 }
-SENTENCES_PER_VOICE = {"train": 20, "dev": 18, "test": 18}
+SENTENCES_PER_VOICE = {"train": 18, "dev": 20, "test": 15}
 
 
 def speak(text: str, voice: str, rng: random.Random) -> np.ndarray:

@@ -39,6 +39,11 @@ class Cost:
         return self.encoder.flops
 
     @property
+    def activation_bytes(self) -> int:
+        """Roughly what a float32 training step keeps for the backward pass, dropout masks aside."""
+        return 4 * self.total.activations
+
+    @property
     def total_parameters(self) -> int:
         return self.total.parameters
 

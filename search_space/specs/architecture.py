@@ -17,7 +17,7 @@ from search_space.specs.positions import (
     Positions,
     SinusoidalPositions,
 )
-from search_space.specs.stems import AnyStem, Conv1dStem
+from search_space.specs.stems import AnyStem, Conv1dStem, Stem
 from search_space.storage import digest
 
 FORMAT = 1
@@ -29,8 +29,8 @@ Width = Annotated[Count, Field(le=MAX_WIDTH)]
 Depth = Annotated[Count, Field(le=MAX_DEPTH)]
 
 
-def _usual_frontend(fields: dict[str, Any]) -> Frontend:
-    return Waveform() if fields["stem"].takes_waveform else LogMel()
+def usual_frontend(stem: Stem) -> Frontend:
+    return Waveform() if stem.takes_waveform else LogMel()
 
 
 def _usual_positions(fields: dict[str, Any]) -> Positions:
@@ -51,7 +51,7 @@ class Architecture(Record):
     width: Width
     stem: AnyStem = Conv1dStem()
     layers: tuple[AnyLayer, ...]
-    frontend: AnyFrontend = Field(default_factory=_usual_frontend)
+    frontend: AnyFrontend = Field(default_factory=lambda fields: usual_frontend(fields["stem"]))
     positions: AnyPositions = Field(default_factory=_usual_positions)
     scale_input: bool = True
     input_norm: bool = False

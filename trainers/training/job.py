@@ -10,6 +10,8 @@ from search_space.specs.architecture import Architecture, Mode
 from search_space.storage import digest, write_text
 from trainers.training.recipe import Recipe
 
+Purpose = Literal["search", "train"]
+
 
 class Job(Record):
     """`epochs` is the budget. The learning rate follows the recipe's own, perhaps longer, plan."""
@@ -18,7 +20,7 @@ class Job(Record):
     recipe: Recipe
     seed: Seed
     epochs: Count
-    purpose: Literal["search", "train"]
+    purpose: Purpose
 
     @property
     def id(self) -> str:

@@ -16,15 +16,12 @@ from trainers.data.dataset import Dataset, Example
 from trainers.models.ctc import ctc_loss
 from trainers.models.recognizer import Recognizer
 from trainers.training.augment import spec_augment
+from trainers.training.errors import DivergedError
 from trainers.training.job import Epoch, Job
 from trainers.training.optimizers import build_optimizers
 from trainers.training.scoring import decode_all, score
 
 _STATISTICS_UTTERANCES = 2000  # Plenty for feature means and token priors.
-
-
-class DivergedError(RuntimeError):
-    """The loss or its gradient stopped being finite."""
 
 
 def best_device() -> torch.device:

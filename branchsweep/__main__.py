@@ -1,0 +1,3 @@
+from branchsweep.cli.main import main
+
+main()

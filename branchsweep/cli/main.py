@@ -1,0 +1,58 @@
+"""The `branchsweep` command: its subcommands, and how each way of ending is reported."""
+
+import sys
+import warnings
+from typing import Any
+
+import typer
+
+from branchsweep.cli import models, results, sweeping
+from branchsweep.cli.output import err
+from search_space.inputs.errors import InputError, InputWarning
+from sweeps.interrupts import Interrupted, Interrupts
+from trainers.training.errors import DivergedError
+
+app = typer.Typer(
+    help="Search for the speech encoder with the lowest WER for its compute.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in sweeping.demo, sweeping.init, sweeping.check, sweeping.run:
+    app.command(rich_help_panel="Run a sweep")(command)
+for reader in results.show, results.ui, results.best:
+    app.command(rich_help_panel="Read its results")(reader)
+for tool in models.cost, models.train:
+    app.command(rich_help_panel="Architectures and models")(tool)
+
+_RESUMABLE = {"demo", "run", "train"}
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *place: Any) -> None:
+    source = "" if issubclass(category, InputWarning) else f"{category.__name__}: "
+    err.print(f"warning: {source}{message}", style="yellow")
+
+
+def main() -> None:
+    """Exit with 0 when done, 2 on bad input, 130 or 143 when interrupted, and 1 otherwise."""
+    warnings.showwarning = _show_warning  # type: ignore[assignment]
+    try:
+        with Interrupts():
+            app(prog_name="branchsweep")
+    except InputError as error:
+        _fail(str(error), 2)
+    except OSError as error:
+        place = f"{error.filename2 or error.filename}: " if error.filename else ""
+        _fail(f"{place}{error.strerror or error}", 2 if error.filename else 1)
+    except DivergedError as error:
+        _fail(str(error), 1)
+    except Interrupted as interruption:
+        if _RESUMABLE & set(sys.argv[1:2]):
+            err.print("Interrupted. Nothing is lost: run the same command again to go on.")
+        sys.exit(interruption.exit_status)
+
+
+def _fail(message: str, status: int) -> None:
+    err.print(f"error: {message}", style="red")
+    sys.exit(status)

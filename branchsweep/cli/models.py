@@ -1,0 +1,94 @@
+"""Commands on one architecture."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from branchsweep.cli.output import AsJson, Overrides, out, percent, print_json, table
+
+Arch = Annotated[
+    str,
+    typer.Argument(metavar="ARCH", help="An architecture file or a preset.", show_default=False),
+]
+
+
+def cost(
+    architecture: Arch,
+    seconds: Annotated[float, typer.Option(help="The length of the audio.")] = 10.0,
+    as_json: AsJson = False,
+) -> None:
+    """Count an architecture's parameters and FLOPs, in all and by layer."""
+    from search_space.cost import cost as count
+    from search_space.specs.files import load_architecture
+
+    spec = load_architecture(architecture)
+    counted = count(spec, seconds)
+    labels = [
+        f"{index} {layer.block}{' without attention' * removed}"
+        for index, (layer, removed) in enumerate(
+            zip(spec.layers, spec.attention_removed, strict=True)
+        )
+    ]
+    parts = {
+        f"stem {spec.stem.kind}/{spec.stem.rate}": counted.stem,
+        **dict(zip(labels, counted.layers, strict=True)),
+        "positions and norms": counted.other,
+    }
+    if as_json:
+        report: dict[str, Any] = {"id": spec.id, "mode": spec.mode, "seconds": seconds}
+        report |= {
+            "frames": counted.frames,
+            "parameters": counted.parameters,
+            "flops": counted.flops,
+        }
+        if counted.head:
+            report |= {
+                "total_parameters": counted.total_parameters,
+                "total_flops": counted.total_flops,
+            }
+        report["quadratic_flops"] = counted.encoder.quadratic_flops
+        report["activation_bytes"] = counted.activation_bytes
+        rows = [{"name": k, "parameters": v.parameters, "flops": v.flops} for k, v in parts.items()]
+        return print_json(report | {"stem": rows[0], "layers": rows[1:-1], "other": rows[-1]})
+
+    out.print(f"{spec.name}, id {spec.id}, mode {spec.mode}")
+    out.print(f"{seconds:g} s of audio, {counted.frames:,} frames after the stem\n")
+    grid = table(["Part"], ["Params", "GFLOPs", "Share"])
+    sums = {"encoder": counted.encoder}
+    if counted.head:
+        sums |= {"head": counted.head, "total": counted.total}
+    for section in parts, sums:
+        for label, part in section.items():
+            share = percent(part.flops / counted.total_flops)
+            grid.add_row(label, f"{part.parameters:,}", f"{part.flops / 1e9:.4f}", share)
+        grid.add_section()
+    out.print(grid)
+    quadratic = percent(counted.encoder.quadratic_flops / counted.total_flops)
+    out.print(f"\nQuadratic attention: {quadratic} of the FLOPs")
+    return out.print(
+        f"Activation memory: about {counted.activation_bytes / 1e6:,.1f} MB to train on it"
+    )
+
+
+def train(
+    architecture: Arch,
+    config: Annotated[
+        Path, typer.Option(metavar="SWEEP.yaml", help="Gives the data and the recipe.")
+    ],
+    folder: Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model folder.")],
+    seed: Annotated[int | None, typer.Option(help="Default: the sweep file's.")] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train one architecture, without Ray. Running it again resumes."""
+    from branchsweep import api
+
+    report = api.train(architecture, config, folder, seed=seed, overrides=overrides or ())
+    if as_json:
+        return print_json(report)
+    tests = {f"Test '{name}'": score for name, score in report.get("tests", {}).items()}
+    for label, score in ({"Dev": report} | tests).items():
+        rates = f"WER {percent(score['wer'])}, CER {percent(score['cer'])}"
+        out.print(f"{label}: {rates}, in mode {report['mode']}")
+    return out.print(f"The model is in {folder}")

@@ -1,0 +1,86 @@
+"""Commands that read a sweep folder."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from branchsweep.cli.output import AsJson, err, out, print_json
+from search_space.inputs.errors import InputError
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.", show_default=False)]
+
+
+def show(
+    folder: Folder,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the trials as CSV.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List a sweep's trials and its front, also while it runs."""
+    from branchsweep.cli.views import describe_status, points_table, print_front
+    from dashboards.tables import to_csv
+    from sweeps.ledger.results import TRIAL_COLUMNS, load_results
+
+    if as_csv and as_json:
+        raise InputError("choose one of --csv and --json")
+    results = load_results(folder)
+    if as_json:
+        print_json(results.report())
+    elif as_csv:
+        rows = [
+            row | {"architecture": json.dumps(row["architecture"])} for row in results.trial_rows()
+        ]
+        print(to_csv(rows, TRIAL_COLUMNS), end="")
+    else:
+        out.print(f"{describe_status(results)}\n")
+        out.print(points_table(results, results.points, "Trials (* is on the front)"))
+        out.print()
+        print_front(results, out)
+
+
+def best(
+    folder: Folder,
+    max_gflops: Annotated[float | None, typer.Option(help="Per 10 s of audio.")] = None,
+    max_params: Annotated[float | None, typer.Option(metavar="N", help="Such as 5e6.")] = None,
+    max_wer: Annotated[
+        float | None,
+        typer.Option(help="A fraction, such as 0.25. Picks the cheapest model that meets it."),
+    ] = None,
+    path: Annotated[
+        Path | None, typer.Option("-o", "--out", metavar="ARCH.yaml", help="Write its file.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Pick the lowest WER within limits, and write its architecture file."""
+    from branchsweep.cli.views import points_table, train_command
+    from sweeps.ledger.results import load_results
+
+    results = load_results(folder)
+    point = results.best(max_gflops, max_params, max_wer)
+    if results.status != "finished":
+        err.print(f"The sweep is {results.status}, so this is the best so far.")
+    if path:
+        point.save(path)
+    if as_json:
+        return print_json(point.front_row() | {"architecture": point.spec})
+    out.print(points_table(results, [point], f"Architecture {point.id} (dev, one seed)"))
+    hint = f"Wrote {path}. Train it:\n  {train_command(path, folder)}" if path else ""
+    return out.print(f"\n{hint or 'Add -o best.yaml to write its architecture file.'}")
+
+
+def ui(
+    folder: Folder,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Default: the first free one from 5000.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Serve the sweep in MLflow, on this machine only, and print a link to its front."""
+    from dashboards.tracking.ui import serve_ui
+
+    err.print("Starting MLflow. Ctrl-C stops it.")
+    with serve_ui(folder, port) as served:
+        print(json.dumps({"url": served.url}) if as_json else served.url, flush=True)
+        served.process.wait()
+    raise typer.Exit(1)

@@ -1,0 +1,72 @@
+"""Commands that set a sweep up and run it."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from branchsweep.cli.output import AsJson, Overrides, duration, err, out, print_json
+
+SweepFile = Annotated[Path, typer.Argument(metavar="SWEEP.yaml", show_default=False)]
+Out = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR", help="The sweep folder. Default: runs/NAME.")
+]
+
+
+def demo(folder: Out = None, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Run a small sweep on bundled synthetic speech."""
+    from branchsweep.api import DEMO
+
+    err.print("The demo's speech is synthetic (espeak-ng), so its WERs say nothing of real speech.")
+    run(DEMO, folder, overrides, as_json)
+
+
+def init(
+    data: Annotated[
+        Path | None, typer.Option(help="Your corpus. Default: the demo's synthetic speech.")
+    ] = None,
+    path: Annotated[Path, typer.Option("-o", "--out", help="The file to write.")] = Path(
+        "sweep.yaml"
+    ),
+) -> None:
+    """Write a commented sweep file."""
+    from branchsweep.template import init_sweep
+
+    quoted = shlex.quote(str(init_sweep(path, data)))
+    out.print(
+        f"Wrote {path}. Edit it, then:\n  branchsweep check {quoted}\n  branchsweep run {quoted}"
+    )
+
+
+def check(file: SweepFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Validate a sweep, and report its data, its space and how long it should take."""
+    from branchsweep.api import check_sweep
+    from branchsweep.cli.views import print_plan
+
+    report = check_sweep(file, overrides=overrides or ())
+    if as_json:
+        return print_json(report)
+    print_plan(report, out)
+    work = f"{report['trials']} trial(s) of {report['epochs']} epoch(s)"
+    return out.print(f"{'Time':<8}roughly {duration(report['estimated_seconds'])} for {work}")
+
+
+def run(
+    file: SweepFile, folder: Out = None, overrides: Overrides = None, as_json: AsJson = False
+) -> None:
+    """Start, resume or extend a sweep."""
+    from branchsweep.api import run_sweep
+    from branchsweep.cli.views import describe_status, print_front, print_next_steps
+
+    results = run_sweep(file, folder, overrides=overrides or ())
+    console = err if as_json else out
+    console.print(f"\n{describe_status(results)}\n")
+    print_front(results, console)
+    if as_json:
+        print_json(results.report())
+    if not results.scored:
+        err.print(f"error: every trial failed. Tracebacks are in {results.folder / 'jobs'}.")
+        raise typer.Exit(1)
+    console.print()
+    print_next_steps(results.folder, console)

@@ -1,0 +1,72 @@
+"""The commented sweep file that `init` writes."""
+
+import json
+import os
+from pathlib import Path
+
+from search_space.inputs.errors import InputError
+from search_space.storage import write_text
+
+_DEMO_CORPUS = Path(__file__).parent / "demo" / "synthetic_speech"
+_TEMPLATE = """\
+# A list is a set of choices, {{min, max}} a range, and a scalar a fixed value.
+# Paths are relative to this file. Only data.train is required.
+name: sweep
+seed: 0
+
+data:
+  # {note}
+  train: {train}
+  # dev: dev.jsonl          # default: whole speakers held out of train
+  # test: test.jsonl        # never steers the search
+
+space:
+  width: [64, 96, 144]
+  depth: {{min: 2, max: 6}}
+  stem:
+    kind: [conv1d, conv2d, separable]
+    rate: [4, 8]            # 2, 4, 6 or 8 times fewer frames
+    channels: [32, 64]
+  # From here on, each layer draws its own values.
+  block: [attention, cgmlp, parallel_concat, parallel_weighted, conformer]
+  branch_dropout: [0.0, 0.3, 0.6]
+  # kernel: [15, 31]
+  # heads: [2, 4]
+  # expansion: [2, 4]
+  # layers: {{0: {{block: [cgmlp, conformer]}}}}   # overrides by index; -1 is the last layer
+
+objectives: [wer, gflops]   # wer or cer, against gflops, params or both
+limits:
+  max_gflops: 2.0           # per 10 s of audio; nothing dearer is trained
+
+search:
+  strategy: auto            # or tpe, nsga2, random, grid
+  trials: 24                # raise it and run again to extend the sweep
+
+train:
+  epochs: 12
+  # lr: 3e-3
+
+# resources: {{parallel: 2}}                  # default: a trial per GPU, or else per core
+# tracking: {{uri: "http://localhost:5000"}}  # default: SQLite in the sweep folder
+"""
+
+
+def init_sweep(
+    path: str | os.PathLike[str] = "sweep.yaml", data: str | os.PathLike[str] | None = None
+) -> Path:
+    """Write a commented sweep file for the corpus `data`. An existing file is never replaced."""
+    path = Path(path)
+    if path.exists():
+        raise InputError(f"{path} already exists. Remove it, or choose another name with -o.")
+    if data is None:
+        note = "The demo's synthetic speech. Put your own corpus here."
+        train = str(_DEMO_CORPUS)
+    elif not Path(data).exists():
+        raise InputError(f"{data}: no such file or folder")
+    else:
+        note = "A corpus file or folder, or a list of them."
+        relative = os.path.relpath(Path(data).resolve(), path.resolve().parent)
+        train = os.fspath(data) if Path(data).is_absolute() else relative
+    write_text(path, _TEMPLATE.format(note=note, train=json.dumps(train, ensure_ascii=False)))
+    return path

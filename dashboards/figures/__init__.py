@@ -1,0 +1,1 @@
+"""Plots, as pages that need no network."""

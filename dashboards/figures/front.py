@@ -1,0 +1,84 @@
+"""The plot of error against cost."""
+
+from collections.abc import Sequence
+from html import escape
+from itertools import groupby
+
+import plotly.graph_objects as go
+
+from sweeps.ledger.results import Point, Results
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+_BLUE, _GREY = "#0072B2", "#8C8C8C"
+_COST_TITLES = {"gflops": "GFLOPs per 10 s of audio", "params": "Parameters"}
+_SYMBOLS = {"full": "circle", "cgmlp_only": "diamond"}
+
+
+def _hover(point: Point) -> str:
+    layers = [layer["block"] for layer in point.spec["layers"]]
+    runs = [(block, len(list(run))) for block, run in groupby(layers)]
+    lines = [
+        f"trial {point.trial}, {point.mode}, id {point.id}",
+        f"WER {point.wer:.1%}, CER {point.cer:.1%}",
+        f"{point.gflops:.3g} GFLOPs, {point.params:,} parameters",
+        *(block if count == 1 else f"{count} × {block}" for block, count in runs),
+    ]
+    return "<br>".join([f"<b>{escape(point.name)}</b>", *map(escape, lines)])
+
+
+def front_figure(results: Results) -> go.Figure:
+    error, cost, *more_costs = results.objectives
+    front = results.front_points
+
+    def trace(points: Sequence[Point], **style: object) -> go.Scatter:
+        x, y = ([getattr(point, name) for point in points] for name in (cost, error))
+        return go.Scatter(x=x, y=y, **style)
+
+    figure = go.Figure()
+    for _, same_job in groupby(results.scored, key=lambda point: point.job):
+        if len(modes := list(same_job)) > 1:
+            line = {"color": "#D0D0D0", "width": 1, "dash": "dot"}
+            figure.add_trace(
+                trace(modes, mode="lines", line=line, hoverinfo="skip", showlegend=False)
+            )
+    if not more_costs:  # With two costs, the front is a surface and no line describes it.
+        line = {"color": _BLUE, "shape": "hv"}
+        figure.add_trace(trace(front, mode="lines", line=line, hoverinfo="skip", showlegend=False))
+    on_front = set(front)
+    beaten = [point for point in results.scored if point not in on_front]
+    for label, points, color, size in ("front", front, _BLUE, 12), ("beaten", beaten, _GREY, 8):
+        for mode, symbol in _SYMBOLS.items():
+            if chosen := [point for point in points if point.mode == mode]:
+                figure.add_trace(
+                    trace(
+                        chosen,
+                        name=f"{label}, {mode}",
+                        mode="markers+text" if points is front else "markers",
+                        marker={"color": color, "size": size, "symbol": symbol},
+                        text=[str(point.trial) for point in chosen],
+                        textposition="bottom left",
+                        hovertext=[_hover(point) for point in chosen],
+                        hoverinfo="text",
+                    )
+                )
+    trained = len({point.job for point in results.scored})
+    return figure.update_layout(
+        template="plotly_white",
+        title={
+            "text": f"{escape(results.name)}: {len(front)} on the front, {trained} trained",
+            "subtitle": {"text": "One seed each, so small differences may be noise."},
+        },
+        xaxis={"title": f"{_COST_TITLES[cost]} (log scale)", "type": "log", "dtick": "D2"},
+        yaxis={"title": f"Dev {error.upper()}", "tickformat": ".1~%"},
+        xaxis_tickformat="~s" if cost == "params" else "~g",
+        margin={"t": 70, "r": 10, "b": 50, "l": 60},
+        showlegend=True,
+    )
+
+
+def front_page(results: Results) -> str:
+    """A whole page with plotly inside it, so that it needs no network."""
+    config = {"displaylogo": False, "modeBarButtonsToRemove": ["sendChartToCloud"]}
+    return front_figure(results).to_html(
+        include_plotlyjs=True, config=config, default_height="96vh"
+    )

@@ -1,0 +1,144 @@
+"""Bringing MLflow level with the ledger: one parent run for the sweep, and a child per trial."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+
+from dashboards.figures.front import front_page
+from dashboards.tables import to_csv
+from dashboards.tracking import records
+from dashboards.tracking.store import artifact_root
+from search_space.inputs.document import dump_yaml
+from sweeps.config.tracking import SQLITE
+from sweeps.ledger.results import FRONT_COLUMNS, Results
+from sweeps.ledger.store import Entry
+
+_SWEEP, _JOB = "branchsweep.sweep", "branchsweep.job"
+# Written last, to say how far a run has been mirrored.
+_EPOCHS, _STATE = "branchsweep.epochs", "branchsweep.state"
+_PARENT = "parent"
+_RUN_STATUS = {
+    "running": "RUNNING",
+    "completed": "FINISHED",
+    "finished": "FINISHED",
+    "failed": "FAILED",
+    "stopped": "KILLED",
+    "interrupted": "KILLED",
+}
+
+
+class Mirror:
+    """Finds its runs again by their tags, so it keeps no state and never doubles a run.
+
+    After an error, discard it and make a new one. A run that the user deleted stays deleted.
+    """
+
+    def __init__(self, uri: str, results: Results) -> None:
+        for name in "mlflow", "alembic":
+            logging.getLogger(name).setLevel(logging.ERROR)
+        self.client = MlflowClient(uri)
+        self.sweep_id = results.facts["sweep_id"]
+        self.experiment_id = self._experiment(uri, results.name)
+        runs = {run.data.tags[_JOB]: run for run in self._existing_runs()}
+        self._run_ids = {job: run.info.run_id for job, run in runs.items()}
+        self._tags = {job: dict(run.data.tags) for job, run in runs.items()}
+        self._deleted = {job for job, run in runs.items() if run.info.lifecycle_stage != "active"}
+
+    @property
+    def front_path(self) -> str:
+        """The front's address in the UI, after the server's own."""
+        run = f"/#/experiments/{self.experiment_id}/runs/{self._run_ids[_PARENT]}"
+        return f"{run}/artifacts/front.html?workflowType=machine_learning"
+
+    def _experiment(self, uri: str, name: str) -> str:
+        # The name of a deleted experiment cannot be used again.
+        while found := self.client.get_experiment_by_name(name):
+            if found.lifecycle_stage == "active":
+                return found.experiment_id
+            name += "+"
+        root = artifact_root(Path(uri.removeprefix(SQLITE))) if uri.startswith(SQLITE) else None
+        kind = {"mlflow.experimentKind": "custom_model_development"}
+        return self.client.create_experiment(name, root, kind)
+
+    def _existing_runs(self) -> Iterator[Run]:
+        query, token = f"tags.`{_SWEEP}` = '{self.sweep_id}'", None
+        while True:
+            page = self.client.search_runs(
+                [self.experiment_id], query, ViewType.ALL, page_token=token
+            )
+            yield from page
+            if not (token := page.token):
+                return
+
+    def sync(self, results: Results) -> None:
+        self._ensure_run(_PARENT, results.name, results.facts["created"])
+        front = results.front_points
+        for entry in results.entries:
+            modes = [point.mode for point in front if point.job == entry.id]
+            self._sync_trial(entry, results, modes)
+        self._sync_parent(results)
+
+    def _ensure_run(self, job: str, name: str, started: float) -> str:
+        if job not in self._run_ids:
+            tags = {_SWEEP: self.sweep_id, _JOB: job}
+            if job != _PARENT:
+                tags["mlflow.parentRunId"] = self._run_ids[_PARENT]
+            start = records.milliseconds(started)
+            run = self.client.create_run(self.experiment_id, start, tags, name)
+            self._run_ids[job], self._tags[job] = run.info.run_id, {}
+        return self._run_ids[job]
+
+    def _is_current(self, job: str, state: str) -> bool:
+        return job in self._deleted or self._tags[job].get(_STATE) == state
+
+    def _sync_trial(self, entry: Entry, results: Results, front_modes: list[str]) -> None:
+        run_id = self._ensure_run(entry.id, f"{entry.number:03d} {entry.name}", entry.started)
+        status, epochs = results.status_of(entry), len(entry.outcome.curve)
+        state = " ".join([status, str(epochs), *front_modes])
+        if self._is_current(entry.id, state):
+            return
+        if _STATE not in self._tags[entry.id]:
+            self._log_params(run_id, records.trial_params(entry, results))
+            self.client.log_text(run_id, dump_yaml(entry.job["architecture"]), "architecture.yaml")
+        logged = int(self._tags[entry.id].get(_EPOCHS, 0))
+        self.client.log_batch(run_id, metrics=records.trial_metrics(entry, logged))
+        tags = {"on_front": str(bool(front_modes)).lower(), _EPOCHS: str(epochs), _STATE: state}
+        if entry.outcome.error:
+            tags["error"] = entry.outcome.error[:1000]
+        self._conclude(entry.id, status, entry.ended, tags)
+
+    def _sync_parent(self, results: Results) -> None:
+        run_id, front = self._run_ids[_PARENT], results.front_points
+        state = f"{results.status} {len(results.scored)}"
+        if self._is_current(_PARENT, state):
+            return
+        if _STATE not in self._tags[_PARENT] and results.entries:
+            self._log_params(run_id, records.sweep_params(results))
+        self.client.log_text(run_id, dump_yaml(results.facts["config"]), "sweep.yaml")
+        self.client.log_text(run_id, to_csv(results.front_rows(), FRONT_COLUMNS), "front.csv")
+        self.client.log_text(run_id, front_page(results), "front.html")
+        if front:
+            error = results.objectives[0]
+            values = {f"best_{error}": getattr(results.best(), error), "front_size": len(front)}
+            step, now = len({p.job for p in results.scored}), records.milliseconds(time.time())
+            self.client.log_batch(run_id, [Metric(k, v, now, step) for k, v in values.items()])
+        if results.entries:
+            self._conclude(_PARENT, results.status, None, {_STATE: state})
+
+    def _log_params(self, run_id: str, params: Mapping[str, Any]) -> None:
+        self.client.log_batch(run_id, params=[Param(k, str(v)) for k, v in params.items()])
+
+    def _conclude(self, job: str, status: str, ended: float | None, tags: dict[str, str]) -> None:
+        run_id = self._run_ids[job]
+        if status == "running":
+            self.client.update_run(run_id, _RUN_STATUS[status])
+        else:
+            end = records.milliseconds(ended) if ended else None
+            self.client.set_terminated(run_id, _RUN_STATUS[status], end)
+        self.client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items()])
+        self._tags[job] |= tags

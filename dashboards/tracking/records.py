@@ -1,0 +1,71 @@
+"""What MLflow is told about a sweep and about each trial."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mlflow.entities import Metric
+
+from sweeps.ledger.results import Results, points_of
+from sweeps.ledger.store import Entry
+
+
+def _flatten(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in data.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}", value
+
+
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+def sweep_params(results: Results) -> dict[str, Any]:
+    """Only settings that are fixed for the sweep's life, since MLflow refuses a changed one."""
+    config = results.facts["config"]
+    return dict(_flatten({key: config[key] for key in ("seed", "objectives", "limits", "train")}))
+
+
+def trial_params(entry: Entry, results: Results) -> dict[str, Any]:
+    """A short summary to filter by, whatever the depth. The architecture's file has the rest."""
+    spec, space = entry.job["architecture"], results.facts["config"]["space"]
+    layers = spec["layers"]
+    counts = dict.fromkeys(space["block"], 0) | Counter(layer["block"] for layer in layers)
+    summary = {
+        "id": entry.architecture_id,
+        "layers": entry.name.split()[0],
+        "width": spec["width"],
+        "depth": len(layers),
+        "stem": spec["stem"],
+        "blocks": counts,
+        "max_branch_dropout": max(layer.get("branch_dropout", 0.0) for layer in layers),
+        "seed": entry.job["seed"],
+        "train": entry.job["recipe"],
+    }
+    return dict(_flatten(summary))
+
+
+def _key(mode: str, name: str) -> str:
+    return name if mode == "full" else f"{mode}.{name}"
+
+
+def trial_metrics(entry: Entry, from_epoch: int) -> list[Metric]:
+    """Timestamps come from the ledger, which makes logging a metric twice harmless."""
+    metrics: list[Metric] = []
+
+    def add(values: Mapping[str, float | None], epoch: int, seconds: float) -> None:
+        time = milliseconds(entry.started + seconds)
+        metrics.extend(Metric(k, v, time, epoch) for k, v in values.items() if v is not None)
+
+    curve = entry.outcome.curve
+    for number, epoch in enumerate(curve[from_epoch:], start=from_epoch + 1):
+        add({"train_loss": epoch.loss, "train_seconds": epoch.seconds}, number, epoch.seconds)
+        for mode, score in epoch.dev.items():
+            rates = {_key(mode, "dev_wer"): score.wer, _key(mode, "dev_cer"): score.cer}
+            add(rates, number, epoch.seconds)
+    for point in points_of(entry):
+        names = "wer", "cer", "gflops", "params"
+        add({_key(point.mode, name): getattr(point, name) for name in names}, 0, 0)
+    return metrics

@@ -1,0 +1,103 @@
+"""Serving a sweep folder in MLflow's UI, on loopback."""
+
+import http.client
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+import psutil
+
+from dashboards.tracking.mirror import Mirror
+from dashboards.tracking.store import LocalStore, artifact_root
+from search_space.inputs.errors import InputError
+from sweeps.ledger.results import load_results
+
+HOST = "127.0.0.1"
+_USUAL_PORTS = range(5000, 5100)
+_START_SECONDS = 180
+
+
+@dataclass(frozen=True)
+class Ui:
+    url: str  # Opens the sweep's front.
+    process: subprocess.Popen[bytes]
+
+
+@contextmanager
+def serve_ui(folder: str | os.PathLike[str], port: int | None = None) -> Iterator[Ui]:
+    """Bring the folder's own store up to date, and serve it for as long as the context lasts."""
+    load_results(folder)  # Refuses what is not a sweep, before anything is written there.
+    store, port = LocalStore(Path(folder)), _free_port(port)
+    path = _front_path(Path(folder), store)
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
+    command += ["--backend-store-uri", store.uri, "--workers", "1"]
+    command += ["--artifacts-destination", artifact_root(store.database)]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    # An empty working folder, because `python -m` imports from the one that it starts in.
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as log:
+        server = subprocess.Popen(command, cwd=scratch, env=environment, stdout=log, stderr=log)
+        try:
+            if not _wait_until_healthy(server, port):
+                log.seek(0)
+                said = log.read().decode(errors="replace")[-2000:]
+                raise RuntimeError(f"the MLflow server did not start:\n{said}")
+            yield Ui(f"http://{HOST}:{port}{path}", server)
+        finally:
+            _stop(server)
+
+
+def _front_path(folder: Path, store: LocalStore) -> str:
+    """Mirror the sweep, unless its driver is doing so: then wait for its parent run."""
+    while True:
+        with suppress(filelock.Timeout), store.lock.acquire(timeout=1):
+            results = load_results(folder)
+            store.follow_move()
+            mirror = Mirror(store.uri, results)
+            mirror.sync(results)
+            return mirror.front_path
+        if any(store.database.parent.glob("*/*/artifacts/front.html")):
+            return Mirror(store.uri, load_results(folder)).front_path
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in [wanted] if wanted else _USUAL_PORTS:
+        with suppress(OSError), socket.create_server((HOST, port)):
+            return port
+    raise InputError(f"port {wanted or _USUAL_PORTS[0]} is in use. Choose another with --port.")
+
+
+def _wait_until_healthy(server: subprocess.Popen[bytes], port: int) -> bool:
+    deadline = time.monotonic() + _START_SECONDS
+    while server.poll() is None and time.monotonic() < deadline:
+        with (
+            suppress(OSError),
+            closing(http.client.HTTPConnection(HOST, port, timeout=5)) as client,
+        ):
+            client.request("GET", "/health")
+            if client.getresponse().status == 200:
+                return True
+        time.sleep(0.3)
+    return False
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    """`mlflow server` only launches the real server, and would leave it running."""
+    family = []
+    with suppress(psutil.NoSuchProcess):
+        family = psutil.Process(server.pid).children(recursive=True)
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+    for process in psutil.wait_procs(family, timeout=5)[1]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    server.kill()
+    server.wait()

@@ -1,0 +1,126 @@
+"""The values that a key of a space can take: one, a list, or a range."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError, model_validator
+
+from search_space.inputs.document import list_problems
+from search_space.inputs.errors import FieldError, KeyPath, unknown
+from search_space.inputs.schema import Positive, Record, as_list
+
+Options = tuple[Any, ...]
+Choose = Callable[[str, Options], Any]  # Given a key's dotted name and its options, picks one.
+Drawn = TypeVar("Drawn")
+
+MAX_OPTIONS = 4096
+_REAL_STEPS = 10
+
+
+class Range(Record):
+    min: float
+    max: float
+    step: Positive | None = None
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.min > self.max:
+            raise ValueError(f"min ({self.min:g}) is above max ({self.max:g})")
+        return self
+
+    def values(self, *, whole: bool) -> list[float]:
+        step = self.step or (1 if whole else (self.max - self.min) / _REAL_STEPS) or 1
+        count = math.floor((self.max - self.min) / step + 1e-9) + 1
+        if count > MAX_OPTIONS:
+            raise ValueError(f"this range holds over {MAX_OPTIONS} values. Give it a larger step.")
+        values = [round(self.min + index * step, 10) for index in range(count)]
+        return [int(value) if value == int(value) else value for value in values]
+
+
+def is_range(raw: Any) -> bool:
+    return isinstance(raw, Mapping) and bool({"min", "max"} & set(raw))
+
+
+@cache
+def field_type(model: type[BaseModel], name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(Annotated[model.model_fields[name].annotation, model.model_fields[name]])
+
+
+def read_options(raw: Any, kind: TypeAdapter[Any], path: KeyPath) -> Options:
+    """Validate a scalar, a list or a range as distinct values of one type.
+
+    A range of whole numbers holds those that the type allows, such as the odd ones for a kernel.
+    """
+    try:
+        if is_range(raw):
+            span = Range.model_validate(raw)
+            ends = [_validate(kind, end) for end in (span.min, span.max)]
+            whole = not any(isinstance(end, float) for end in ends)
+            values = span.values(whole=whole)
+            allowed = [value for value in values if _validate(kind, value) is not None]
+            raw = allowed if whole and allowed else values
+        options = tuple(dict.fromkeys(kind.validate_python(value) for value in as_list(raw)))
+    except ValidationError as error:
+        below, message = list_problems(error)[0]
+        raise FieldError((*path, *below), message) from None
+    except ValueError as error:
+        raise FieldError(path, str(error)) from None
+    if not options:
+        raise FieldError(path, "expected at least one value")
+    return options
+
+
+def _validate(kind: TypeAdapter[Any], value: Any) -> Any:
+    try:
+        return kind.validate_python(value)
+    except ValidationError:
+        return None
+
+
+def read_factors(
+    raw: Any, family: Mapping[str, type[BaseModel]], tag: str, path: KeyPath
+) -> dict[str, Options]:
+    """Read options for `tag`, which names a member of `family`, and for the members' fields."""
+    if not isinstance(raw, Mapping):
+        raw = {} if raw is None else {tag: raw}
+    factors: dict[str, Options] = {}
+    if tag in raw:
+        factors[tag] = read_options(raw[tag], TypeAdapter(str), (*path, tag))
+        for name in factors[tag]:
+            if name not in family:
+                raise FieldError((*path, tag), unknown(tag, name, family))
+    # Members may give one name different types, so those that can be drawn have the first say.
+    members = [family[name] for name in (*factors.get(tag, ()), *family)]
+    for key in raw.keys() - {tag}:
+        owner = next((member for member in members if key in member.model_fields), None)
+        if owner is None:
+            raise FieldError((*path, key), unknown("key", key, field_names(family)))
+        factors[key] = read_options(raw[key], field_type(owner, key), (*path, key))
+    return dict(sorted(factors.items()))
+
+
+def field_names(family: Mapping[str, type[BaseModel]]) -> list[str]:
+    return list(dict.fromkeys(key for member in family.values() for key in member.model_fields))
+
+
+def every(draw: Callable[[Choose], Drawn]) -> Iterator[Drawn]:
+    """Yield what `draw` returns for each sequence of choices that it could make."""
+    picks: list[int] = []
+    sizes: list[int] = []
+
+    def choose(name: str, options: Sequence[Any]) -> Any:
+        sizes.append(len(options))
+        if len(picks) < len(sizes):
+            picks.append(0)
+        return options[picks[len(sizes) - 1]]
+
+    while True:
+        sizes.clear()
+        yield draw(choose)
+        while picks and picks[-1] + 1 == sizes[len(picks) - 1]:
+            picks.pop()
+        if not picks:
+            return
+        picks[-1] += 1

@@ -1,0 +1,189 @@
+"""A finite set of architectures, defined by the choices that draw one."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from search_space.inputs.errors import FieldError, unknown, warn
+from search_space.spaces.choices import (
+    Choose,
+    Options,
+    field_names,
+    field_type,
+    is_range,
+    read_factors,
+    read_options,
+)
+from search_space.specs.architecture import Architecture, Depth, usual_frontend
+from search_space.specs.layers import BLOCKS, Layer
+from search_space.specs.stems import STEMS
+
+Factors = Mapping[str, Options]
+
+MODEL_KEYS = ("frontend", "positions", "scale_input", "input_norm", "final_norm", "norm_eps")
+_BLOCKS = ["attention", "cgmlp", "parallel_concat", "parallel_weighted", "conformer"]
+# What a key is fixed to when a space leaves it out, and what is searched when there is no space.
+_OMITTED = {"width": 96, "depth": 3, "block": _BLOCKS}
+DEFAULT_SPACE = {
+    "width": [64, 96, 144],
+    "depth": {"min": 2, "max": 6},
+    "stem": {"kind": ["conv1d", "conv2d", "separable"], "rate": [4, 8], "channels": [32, 64]},
+    "block": _BLOCKS,
+    "branch_dropout": [0.0, 0.3, 0.6],
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Space:
+    widths: Options
+    depths: Options
+    stem: Factors
+    model: Factors
+    layer: Factors
+    overrides: Mapping[int, Factors]  # By layer index; -1 is the last.
+
+    @classmethod
+    def parse(cls, raw: Any) -> "Space":
+        """Read the `space` section of a sweep file. Raises FieldError."""
+        if isinstance(raw, cls):
+            return raw
+        if not isinstance(raw, Mapping | None):
+            raise ValueError(f"expected keys and values, got {raw!r}")
+        raw = _OMITTED | dict(raw or DEFAULT_SPACE)
+        layer_keys = field_names(BLOCKS)
+        keys = ["width", "depth", "stem", "layers", *MODEL_KEYS, *layer_keys]
+        for key in raw.keys() - keys:
+            raise FieldError((key,), unknown("key", key, keys))
+
+        def options(key: str) -> Options:
+            return read_options(raw[key], field_type(Architecture, key), (key,))
+
+        per_layer = {key: raw[key] for key in layer_keys if key in raw}
+        space = cls(
+            widths=options("width"),
+            depths=read_options(raw["depth"], TypeAdapter(Depth), ("depth",)),
+            stem={"kind": ("conv1d",)} | read_factors(raw.get("stem"), STEMS, "kind", ("stem",)),
+            model={key: options(key) for key in MODEL_KEYS if key in raw},
+            layer=read_factors(per_layer, BLOCKS, "block", ()),
+            overrides=dict(_read_overrides(raw.get("layers") or {})),
+        )
+        if is_range(raw["width"]):
+            usable = tuple(width for width in space.widths if not space._width_problem(width))
+            space = cls(**vars(space) | {"widths": usable or space.widths})
+        space._check()
+        return space
+
+    def dump(self) -> dict[str, Any]:
+        """Plain data that `parse` reads back as an equal space."""
+
+        def plain(factors: Factors) -> dict[str, list[Any]]:
+            return {
+                key: [one.model_dump() if isinstance(one, BaseModel) else one for one in options]
+                for key, options in factors.items()
+            }
+
+        return {
+            **plain({"width": self.widths, "depth": self.depths, **self.model, **self.layer}),
+            "stem": plain(self.stem),
+            "layers": {str(index): plain(factors) for index, factors in self.overrides.items()},
+        }
+
+    def sample(self, choose: Choose) -> Architecture:
+        """Draw an architecture. A choice's name is the dotted path of the field that it sets."""
+        width, depth = choose("width", self.widths), choose("depth", self.depths)
+        shell = self.draw_shell(choose)
+        layers = [self.draw_layer(choose, index, depth, width) for index in range(depth)]
+        return Architecture(width=width, layers=tuple(layers), **shell)
+
+    def choices_of(self, architecture: Architecture) -> list[tuple[str, Options, Any]]:
+        """The inverse of `sample`: the name, options and value of each choice."""
+        made = []
+
+        def recall(name: str, options: Options) -> Any:
+            value: Any = len(architecture.layers) if name == "depth" else architecture
+            for key in name.split(".") if name != "depth" else ():
+                value = value[int(key)] if key.isdigit() else getattr(value, key)
+            made.append((name, options, value))
+            return value
+
+        self.sample(recall)
+        return made
+
+    def draw_shell(self, choose: Choose) -> dict[str, Any]:
+        """Draw everything but the width and the layers."""
+        stem = _draw(choose, "stem", self.stem, STEMS, "kind")
+        shell = {"stem": stem, "frontend": usual_frontend(stem)}
+        for key, options in self.model.items():
+            if key == "frontend":
+                options = tuple(one for one in options if one.is_waveform == stem.takes_waveform)
+            if options:
+                shell[key] = choose(key, options)
+        return shell
+
+    def draw_layer(self, choose: Choose, index: int, depth: int, width: int) -> Layer:
+        factors = self.factors_at(index, depth)
+        if "heads" in factors:
+            factors["heads"] = tuple(heads for heads in factors["heads"] if width % heads == 0)
+        return _draw(choose, f"layers.{index}", factors, BLOCKS, "block")
+
+    def factors_at(self, index: int, depth: int) -> dict[str, Options]:
+        """Where one layer has an override from each end, the one from the start wins."""
+        from_end, from_start = (self.overrides.get(key, {}) for key in (index - depth, index))
+        return {**self.layer, **from_end, **from_start}
+
+    def _all_factors(self) -> list[dict[str, Options]]:
+        found = (self.factors_at(index, depth) for depth in self.depths for index in range(depth))
+        return list({tuple(factors.items()): factors for factors in found}.values())
+
+    def _width_problem(self, width: int) -> str | None:
+        for factors in self._all_factors():
+            for block in factors["block"]:
+                if field := BLOCKS[block].model_fields.get("heads"):
+                    counts = factors.get("heads", (field.default,))
+                    if all(width % heads for heads in counts):
+                        return f"{width} is not a multiple of any of heads: {list(counts)}"
+        return None
+
+    def _check(self) -> None:
+        for width in self.widths:
+            if problem := self._width_problem(width):
+                raise FieldError(("width",), problem)
+        for index in self.overrides:
+            if not -max(self.depths) <= index < max(self.depths):
+                message = f"no model has this layer: the greatest depth is {max(self.depths)}"
+                raise FieldError(("layers", index), message)
+        all_factors = self._all_factors()
+        used = {
+            key
+            for factors in all_factors
+            for block in factors["block"]
+            for key in factors.keys() & BLOCKS[block].model_fields.keys()
+        }
+        idle = {key for factors in all_factors for key, values in factors.items() if values != (0,)}
+        for key in sorted(idle - used):
+            warn(f"space: '{key}' has no effect, since no block that it applies to has it")
+        stems = {kind: STEMS[kind] for kind in self.stem["kind"]}
+        for key in sorted(self.stem.keys() - field_names(stems)):
+            warn(f"space: 'stem.{key}' has no effect, since none of these stems has it")
+        readable = {stem.takes_waveform for stem in stems.values()}
+        for frontend in self.model.get("frontend", ()):
+            if frontend.is_waveform not in readable:
+                raise FieldError(("frontend",), f"none of these stems reads {frontend.kind} input")
+
+
+def _draw(choose: Choose, prefix: str, factors: Factors, family: Any, tag: str) -> Any:
+    member = family[choose(f"{prefix}.{tag}", factors[tag])]
+    keys = [key for key in factors if key != tag and key in member.model_fields]
+    return member(**{key: choose(f"{prefix}.{key}", factors[key]) for key in keys})
+
+
+def _read_overrides(raw: Any) -> Iterator[tuple[int, Factors]]:
+    example = "such as {0: {block: cgmlp}}. The number of layers is `depth`."
+    if not isinstance(raw, Mapping):
+        raise FieldError(("layers",), f"expected overrides by layer index, {example}")
+    for key, factors in raw.items():
+        if not str(key).removeprefix("-").isdecimal():
+            raise FieldError(("layers", key), f"expected a layer's index, {example}")
+        yield int(key), read_factors(factors, BLOCKS, "block", ("layers", key))

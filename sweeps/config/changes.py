@@ -1,0 +1,23 @@
+"""What may not change between the runs of one sweep, since its trials would not compare."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sweeps.config.sweep import SweepConfig
+
+
+def fixed_settings(config: SweepConfig, fingerprint: Mapping[str, str]) -> dict[str, Any]:
+    """Data is fixed by its content, so a sweep can move to a machine with other paths."""
+    fixed = config.model_dump(
+        mode="json", include={"seed", "space", "objectives", "limits", "train"}
+    )
+    return fixed | {"data": dict(fingerprint)}
+
+
+def list_changes(before: Any, after: Any, path: str = "") -> Iterator[str]:
+    if isinstance(before, Mapping) and isinstance(after, Mapping):
+        for key in {**before, **after}:
+            yield from list_changes(before.get(key), after.get(key), f"{path}.{key}".lstrip("."))
+    elif before != after:
+        shown = ["unset" if value is None else value for value in (before, after)]
+        yield f"{path}: was {shown[0]}, is now {shown[1]}"

@@ -1,0 +1,88 @@
+"""Ray Tune as a pool of workers for the coordinator's jobs.
+
+Each start is a fresh Tuner. `Tuner.restore` loses and repeats work, and cannot extend a sweep.
+"""
+
+import warnings
+from typing import Any
+
+import torch
+from ray import tune
+from ray.tune.search import Searcher
+
+from sweeps.driver.cluster import local_ray
+from sweeps.driver.worker import run_trial
+from sweeps.interrupts import Interrupts
+from sweeps.placement import Placement
+from sweeps.search.coordinator import Coordinator
+from trainers.data.dataset import Dataset
+from trainers.training.job import Job, Outcome
+
+_CRASH = "its worker process died, which most often means that memory ran out"
+
+
+class _LedgerSearcher(Searcher):
+    def __init__(self, coordinator: Coordinator, parallel: int) -> None:
+        super().__init__(metric="progress", mode="min")
+        self.coordinator, self.parallel = coordinator, parallel
+        self.running: dict[str, Job] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        # Proposing only for a free worker lets each proposal learn from the latest results.
+        if len(self.running) >= self.parallel:
+            return None
+        job = self.coordinator.next_job()
+        if job is None:
+            return Searcher.FINISHED
+        self.running[trial_id] = job
+        folder = self.coordinator.ledger.job_folder(job.id).absolute()
+        return {"job": job.model_dump_json(), "folder": str(folder)}
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        if "progress" in result:
+            curve = Outcome.model_validate_json(result["progress"]).curve
+            self.coordinator.report(self.running[trial_id], curve)
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        if job := self.running.pop(trial_id, None):
+            self.coordinator.collect(job, _CRASH)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its searcher for a restore that is never asked for."""
+        return {}
+
+
+class _Watch(tune.Callback):
+    def __init__(self, interrupts: Interrupts) -> None:
+        self.interrupts = interrupts
+
+    def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
+        self.interrupts.check()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+def drive(coordinator: Coordinator, data: Dataset, placement: Placement) -> None:
+    """Run jobs until the coordinator has none left, or a signal raises `Interrupted`."""
+    parallel, threads = placement.parallel, placement.threads
+    gpus = torch.cuda.device_count() if placement.gpus else 0
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"ray\b")
+        with Interrupts() as interrupts, local_ray(parallel * threads, gpus, threads) as scratch:
+            interrupts.reclaim()
+            trainable = tune.with_parameters(run_trial, data=data, placement=placement)
+            tune.Tuner(
+                tune.with_resources(trainable, {"cpu": threads, "gpu": placement.gpus}),
+                tune_config=tune.TuneConfig(
+                    search_alg=_LedgerSearcher(coordinator, parallel),
+                    num_samples=-1,
+                    max_concurrent_trials=parallel,
+                    reuse_actors=True,
+                    trial_dirname_creator=lambda trial: trial.trial_id,
+                ),
+                run_config=tune.RunConfig(
+                    name="tune", storage_path=scratch, verbose=0, callbacks=[_Watch(interrupts)]
+                ),
+            ).fit()
+            interrupts.check()

@@ -1,0 +1,86 @@
+"""Which job runs next. Starting, resuming and extending a sweep are all this one procedure."""
+
+from collections.abc import Callable, Sequence
+
+from sweeps.config.sweep import SweepConfig
+from sweeps.ledger.results import Results
+from sweeps.ledger.store import Ledger
+from sweeps.search.strategy import Strategy
+from trainers.training.job import Epoch, Job, Outcome
+
+Observer = Callable[[Results], None]  # Given a new snapshot after each change to the ledger.
+
+
+class Coordinator:
+    def __init__(
+        self, config: SweepConfig, ledger: Ledger, strategy: Strategy, observers: Sequence[Observer]
+    ) -> None:
+        self.config, self.ledger = config, ledger
+        self.strategy, self.observers = strategy, observers
+        self._facts = ledger.facts()
+        self._entries = {entry.id: entry for entry in ledger.entries()}
+        self._waiting: list[Job] = []
+        self._exhausted = False
+        for entry in list(self._entries.values()):
+            if entry.status != "running":
+                continue
+            # A worker may have finished after its driver died.
+            if outcome := Outcome.read(ledger.job_folder(entry.id)):
+                self._entries[entry.id] = ledger.update(entry.id, outcome, ended=True)
+            else:
+                self._waiting.append(Job.model_validate(entry.job))
+        self._notify()
+
+    def has_work(self) -> bool:
+        """Whether a job is waiting. If none is and the budget allows, record a new one."""
+        wanted = len(self._entries) < self.config.search.trials
+        if wanted and not self._waiting and not self._exhausted:
+            architecture = self.strategy.propose(list(self._entries.values()))
+            self._exhausted = architecture is None
+            if architecture:
+                job = self.config.job(architecture, "search")
+                self._entries[job.id] = self.ledger.add(job)
+                self._waiting.append(job)
+                self._notify()
+        return bool(self._waiting)
+
+    def next_job(self) -> Job | None:
+        """Hand out unfinished jobs first, and then new ones. None means that no more will come."""
+        return self._waiting.pop(0) if self.has_work() else None
+
+    def report(self, job: Job, curve: Sequence[Epoch]) -> None:
+        self._record(job, Outcome(curve=tuple(curve)), ended=False)
+
+    def collect(self, job: Job, crash: str) -> None:
+        """Record a job's end: the outcome that it published, or else a failure with `crash`."""
+        outcome = Outcome.read(self.ledger.job_folder(job.id))
+        curve = self._entries[job.id].outcome.curve
+        if outcome is None or outcome.error:
+            outcome = Outcome(curve=curve, error=outcome.error if outcome else crash)
+        self._record(job, outcome, ended=True)
+
+    def finish(self) -> Results:
+        if any(entry.status == "running" for entry in self._entries.values()):
+            raise RuntimeError("Ray stopped before every trial had ended. Run the sweep again.")
+        count = len(self._entries)
+        ending = f"reached search.trials ({self.config.search.trials})"
+        if self._exhausted:
+            limited = any(self.config.limits.model_dump().values())
+            scope = "the space within the limits" if limited else "the space"
+            ending = f"{scope} is exhausted: it holds only {count} architecture(s)"
+        self.ledger.note({"ending": ending})
+        self._facts = self._facts | {"ending": ending}
+        return self._notify()
+
+    def _record(self, job: Job, outcome: Outcome, *, ended: bool) -> None:
+        self._entries[job.id] = self.ledger.update(job.id, outcome, ended=ended)
+        self._notify()
+
+    def _notify(self) -> Results:
+        entries, ended = list(self._entries.values()), self._facts["ending"]
+        results = Results(
+            self.ledger.folder, self._facts, entries, "finished" if ended else "running"
+        )
+        for observer in self.observers:
+            observer(results)
+        return results

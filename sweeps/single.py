@@ -1,0 +1,70 @@
+"""Training one architecture on a sweep's data and recipe, without Ray."""
+
+import json
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import filelock
+import torch
+
+from search_space.inputs.errors import InputError, warn
+from search_space.spaces.survey import inputs_of
+from search_space.specs.architecture import Architecture
+from search_space.storage import digest, write_text
+from sweeps.config.changes import list_changes
+from sweeps.config.sweep import SweepConfig
+from trainers.data.cache import Progress
+from trainers.data.dataset import Dataset, prepare_data
+from trainers.training.job import Job, Outcome
+from trainers.training.run import OnEpoch, run_job
+from trainers.training.trainer import best_device
+
+_LOCK = "train.lock"
+
+
+def train_one(
+    architecture: Architecture,
+    config: SweepConfig,
+    folder: Path,
+    showing_progress: AbstractContextManager[Progress],
+    on_epoch: OnEpoch,
+) -> Outcome:
+    """Train into `folder`, on the very utterances that the sweep's trials had. It can resume."""
+    stem, recipe, head = architecture.stem, config.train, architecture.head
+    if head and head.outputs_per_frame < recipe.outputs_per_frame(stem):
+        # Which utterances fit is decided by the recipe, so it must promise no more than the head.
+        slowest = head.outputs_per_frame * 100 / stem.rate
+        recipe = recipe.model_copy(update={"outputs_per_second": slowest - 1e-6})
+    inputs = [*inputs_of(config.space), (architecture.frontend, stem)]
+    with showing_progress as progress:
+        data = prepare_data(config.data, recipe, inputs, progress)
+    tokens = len(data.tokens)
+    if head and head.tokens != tokens:
+        warn(f"the head is resized from {head.tokens} tokens to the {tokens} of this data")
+    head = head.model_copy(update={"tokens": tokens}) if head else recipe.head_for(stem, tokens)
+    job = config.job(architecture.replace(head=head), "train")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"{folder}: another process is training there") from None
+    with held:
+        _claim(folder, job, data)
+        device = torch.device("cpu") if config.resources.gpus_per_trial == 0 else best_device()
+        return run_job(job, data, folder, device, on_epoch)
+
+
+def _claim(folder: Path, job: Job, data: Dataset) -> None:
+    """Go on only in an empty folder, or in one where this same job was started."""
+    marker = folder / "job.json"
+    tests = {name: digest([row.content for row in rows]) for name, rows in data.tests.items()}
+    wanted = job.model_dump(mode="json") | {"data": data.fingerprint | {"test": tests}}
+    if marker.exists():
+        stored = json.loads(marker.read_bytes())
+        fingerprint = {"data": stored.pop("data")}
+        stored = Job.model_validate(stored).model_dump(mode="json") | fingerprint
+        if change := next(list_changes(stored, wanted), None):
+            raise InputError(f"{folder} holds another training ({change}). Choose another --out.")
+    elif any(path.name != _LOCK for path in folder.iterdir()):
+        raise InputError(f"{folder} is not empty. Choose another --out.")
+    write_text(marker, json.dumps(wanted))

@@ -1,0 +1,54 @@
+"""Running a sweep: check the folder, write the ledger, and drive the trials."""
+
+import time
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from search_space.inputs.document import dump_yaml
+from search_space.inputs.errors import InputError
+from search_space.storage import write_text
+from sweeps.config.changes import fixed_settings, list_changes
+from sweeps.config.sweep import SweepConfig
+from sweeps.driver.tune import drive
+from sweeps.ledger.results import Results
+from sweeps.ledger.store import RESOLVED_CONFIG, Ledger
+from sweeps.plan import Plan
+from sweeps.search.coordinator import Coordinator, Observer
+from sweeps.search.strategy import Strategy
+
+
+def run_plan(plan: Plan, folder: Path, observers: Sequence[Observer] = ()) -> Results:
+    """Start, resume or extend the sweep in `folder`."""
+    ledger = Ledger(folder)
+    if not ledger.path.exists():
+        for name in RESOLVED_CONFIG, "mlflow.db":
+            if (folder / name).exists():
+                raise InputError(f"{folder}: the sweep would change {name}. Choose another --out.")
+    with ledger.driving():
+        _open(ledger, plan)
+        coordinator = Coordinator(
+            plan.config, ledger, Strategy(plan.config, plan.survey), observers
+        )
+        if coordinator.has_work():
+            drive(coordinator, plan.data, plan.placement)
+        return coordinator.finish()
+
+
+def _open(ledger: Ledger, plan: Plan) -> None:
+    facts = ledger.facts() or {"sweep_id": uuid.uuid4().hex, "created": time.time()}
+    if ledger.entries():
+        # Read again, so that keys added by later releases take their defaults.
+        before = fixed_settings(SweepConfig.model_validate(facts["config"]), facts["fingerprint"])
+        changes = list(list_changes(before, fixed_settings(plan.config, plan.data.fingerprint)))
+        if changes:
+            raise InputError(
+                f"{ledger.folder} holds a sweep with other settings:\n  "
+                + "\n  ".join(changes)
+                + "\nUndo the change to go on with it, or start a new sweep with another --out."
+            )
+    # The tracking URI may hold a password, so it is never stored.
+    config = plan.config.model_dump(mode="json", exclude={"tracking"})
+    current = {"config": config, "fingerprint": plan.data.fingerprint, "ending": None}
+    ledger.note(facts | current | plan.summary())
+    write_text(ledger.folder / RESOLVED_CONFIG, dump_yaml(config))
