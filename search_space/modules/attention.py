@@ -20,13 +20,13 @@ def _join_heads(frames: Tensor) -> Tensor:
 class SelfAttention(nn.Module):
     """Scaled dot-product attention, which leaves order to the positions added before it."""
 
-    def __init__(self, width: int, heads: int, *, key_bias: bool) -> None:
+    def __init__(self, width: int, heads: int, *, key_bias: bool, bias: bool = True) -> None:
         super().__init__()
         self.heads = heads
-        self.query = nn.Linear(width, width)
-        self.key = nn.Linear(width, width, bias=key_bias)
-        self.value = nn.Linear(width, width)
-        self.output = nn.Linear(width, width)
+        self.query = nn.Linear(width, width, bias=bias)
+        self.key = nn.Linear(width, width, bias=bias and key_bias)
+        self.value = nn.Linear(width, width, bias=bias)
+        self.output = nn.Linear(width, width, bias=bias)
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
         projections = self.query, self.key, self.value
@@ -40,8 +40,8 @@ class SelfAttention(nn.Module):
 class RelativeAttention(SelfAttention):
     """Transformer-XL attention (Dai et al., 2019), which also scores each key by its offset."""
 
-    def __init__(self, width: int, heads: int, *, key_bias: bool) -> None:
-        super().__init__(width, heads, key_bias=key_bias)
+    def __init__(self, width: int, heads: int, *, key_bias: bool, bias: bool = True) -> None:
+        super().__init__(width, heads, key_bias=key_bias, bias=bias)
         self.position = nn.Linear(width, width, bias=False)
         self.content_bias = nn.Parameter(torch.zeros(heads, width // heads))
         self.position_bias = nn.Parameter(torch.zeros(heads, width // heads))
@@ -68,14 +68,14 @@ def _offsets_to_keys(scores: Tensor) -> Tensor:
 class Fastformer(nn.Module):
     """Additive attention in linear time (Wu et al., 2021), with the queries as the values."""
 
-    def __init__(self, width: int, heads: int, *, key_bias: bool) -> None:
+    def __init__(self, width: int, heads: int, *, key_bias: bool, bias: bool = True) -> None:
         super().__init__()
         self.heads = heads
-        self.query = nn.Linear(width, width)
-        self.key = nn.Linear(width, width, bias=key_bias)
-        self.query_score = nn.Linear(width, heads)
-        self.key_score = nn.Linear(width, heads)
-        self.output = nn.Linear(width, width)
+        self.query = nn.Linear(width, width, bias=bias)
+        self.key = nn.Linear(width, width, bias=bias and key_bias)
+        self.query_score = nn.Linear(width, heads, bias=bias)
+        self.key_score = nn.Linear(width, heads, bias=bias)
+        self.output = nn.Linear(width, width, bias=bias)
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
         query = self.query(frames)

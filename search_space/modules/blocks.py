@@ -33,15 +33,18 @@ class Parts:
         survival = 1 - layer.stochastic_depth
         return Residual(branch, scale=scale, dropout=self.dropout, survival=survival)
 
-    def attention(self, layer: layers.WithAttention) -> nn.Module:
-        return ATTENTIONS[layer.attention](self.width, layer.heads, key_bias=layer.key_bias)
+    def attention(self, layer: layers.WithAttention, *, bias: bool = True) -> nn.Module:
+        attention = ATTENTIONS[layer.attention]
+        return attention(self.width, layer.heads, key_bias=layer.key_bias, bias=bias)
 
     def cgmlp(self, layer: layers.WithCgmlp) -> nn.Module:
         units = layer.hidden_units(self.width)
         return Cgmlp(self.width, units, layer.kernel, eps=self.eps, dropout=self.dropout)
 
-    def feed_forward(self, units: int, activation: str) -> nn.Module:
-        return FeedForward(self.width, units, activation=activation, dropout=self.dropout)
+    def feed_forward(self, units: int, activation: str, *, bias: bool = True) -> nn.Module:
+        return FeedForward(
+            self.width, units, activation=activation, dropout=self.dropout, bias=bias
+        )
 
 
 @singledispatch
@@ -92,10 +95,12 @@ def _between_feed_forwards(
     layer: layers.ConformerLayer | layers.EBranchformerLayer,
     parts: Parts,
     units: int,
+    *,
+    bias: bool,
     **middle: nn.Module,
 ) -> nn.Module:
     def feed_forward() -> nn.Module:
-        branch = parts.normed(parts.feed_forward(units, layer.activation))
+        branch = parts.normed(parts.feed_forward(units, layer.activation, bias=bias))
         return parts.residual(layer, branch, scale=0.5 if layer.macaron else 1)
 
     macaron = feed_forward() if layer.macaron else None
@@ -105,12 +110,16 @@ def _between_feed_forwards(
 @build_block.register
 def _conformer(layer: layers.ConformerLayer, parts: Parts) -> nn.Module:
     norm = MaskedBatchNorm(parts.width) if layer.conv_norm == "batch" else parts.norm()
-    conv = ConformerConvolution(parts.width, layer.kernel, norm=norm, activation=layer.activation)
+    conv = ConformerConvolution(
+        parts.width, layer.kernel, norm=norm, activation=layer.activation, bias=layer.conv_bias
+    )
+    attention = parts.attention(layer, bias=layer.linear_bias)
     return _between_feed_forwards(
         layer,
         parts,
         layer.hidden_units(parts.width),
-        attention=parts.residual(layer, parts.normed(parts.attention(layer))),
+        bias=layer.linear_bias,
+        attention=parts.residual(layer, parts.normed(attention)),
         convolution=parts.residual(layer, parts.normed(conv)),
     )
 
@@ -119,8 +128,10 @@ def _conformer(layer: layers.ConformerLayer, parts: Parts) -> nn.Module:
 def _e_branchformer(layer: layers.EBranchformerLayer, parts: Parts) -> nn.Module:
     attention, cgmlp = parts.normed(parts.attention(layer)), parts.normed(parts.cgmlp(layer))
     both = Parallel(attention, cgmlp, merges.ConvolutionMerge(parts.width, layer.merge_kernel))
+    if not layer.feed_forward:
+        return _branchformer(layer, parts, both)
     units = layer.feed_forward_units(parts.width)
-    return _between_feed_forwards(layer, parts, units, mix=parts.residual(layer, both))
+    return _between_feed_forwards(layer, parts, units, bias=True, mix=parts.residual(layer, both))
 
 
 @build_block.register

@@ -28,13 +28,15 @@ class Cgmlp(nn.Module):
 
 
 class ConformerConvolution(nn.Module):
-    def __init__(self, width: int, kernel: int, *, norm: nn.Module, activation: str) -> None:
+    def __init__(
+        self, width: int, kernel: int, *, norm: nn.Module, activation: str, bias: bool = True
+    ) -> None:
         super().__init__()
-        self.expand = nn.Linear(width, 2 * width)
-        self.conv = DepthwiseConv(width, kernel)
+        self.expand = nn.Linear(width, 2 * width, bias=bias)
+        self.conv = DepthwiseConv(width, kernel, bias=bias)
         self.norm = norm
         self.activation = ACTIVATIONS[activation]()
-        self.output = nn.Linear(width, width)
+        self.output = nn.Linear(width, width, bias=bias)
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
         mixed = self.conv(F.glu(self.expand(frames)), context)
@@ -42,12 +44,14 @@ class ConformerConvolution(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, width: int, units: int, *, activation: str, dropout: float) -> None:
+    def __init__(
+        self, width: int, units: int, *, activation: str, dropout: float, bias: bool = True
+    ) -> None:
         super().__init__()
-        self.expand = nn.Linear(width, units)
+        self.expand = nn.Linear(width, units, bias=bias)
         self.activation = ACTIVATIONS[activation]()
         self.dropout = Dropout(dropout)
-        self.output = nn.Linear(units, width)
+        self.output = nn.Linear(units, width, bias=bias)
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
         return self.output(self.dropout(self.activation(self.expand(frames))))

@@ -24,9 +24,9 @@ class Dropout(nn.Dropout):
 class DepthwiseConv(nn.Module):
     """A centred convolution of each channel over time, which reads padding as zeros."""
 
-    def __init__(self, channels: int, kernel: int) -> None:
+    def __init__(self, channels: int, kernel: int, *, bias: bool = True) -> None:
         super().__init__()
-        initial = nn.Conv1d(channels, channels, kernel, groups=channels)
+        initial = nn.Conv1d(channels, channels, kernel, groups=channels, bias=bias)
         self.weight, self.bias = initial.weight, initial.bias
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:

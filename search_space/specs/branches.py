@@ -3,8 +3,10 @@
 from search_space.specs.tally import Tally, depthwise, kept, linear, norm, weights
 
 
-def attention(frames: int, width: int, heads: int, *, relative: bool, key_bias: bool) -> Tally:
-    projections = weights(4 * width * width, uses=frames, biases=(3 + key_bias) * width)
+def attention(
+    frames: int, width: int, heads: int, *, relative: bool, key_bias: bool, bias: bool = True
+) -> Tally:
+    projections = weights(4 * width * width, uses=frames, biases=(3 + key_bias) * width * bias)
     # Queries against keys, then weights against values.
     products = 2 * 2 * frames * frames * width
     # The input, queries, keys, values and the joined heads.
@@ -18,10 +20,10 @@ def attention(frames: int, width: int, heads: int, *, relative: bool, key_bias: 
     return total + Tally(flops=products, quadratic_flops=products)
 
 
-def fastformer(frames: int, width: int, heads: int, *, key_bias: bool) -> Tally:
-    query_and_key = weights(2 * width * width, uses=frames, biases=(1 + key_bias) * width)
-    pooling = linear(frames, width, heads) + Tally(flops=2 * frames * width)
-    output = linear(frames, width, width)
+def fastformer(frames: int, width: int, heads: int, *, key_bias: bool, bias: bool = True) -> Tally:
+    query_and_key = weights(2 * width * width, uses=frames, biases=(1 + key_bias) * width * bias)
+    pooling = linear(frames, width, heads, bias=bias) + Tally(flops=2 * frames * width)
+    output = linear(frames, width, width, bias=bias)
     return norm(frames, width) + query_and_key + pooling * 2 + output + kept(2 * frames * width)
 
 
@@ -32,16 +34,16 @@ def cgmlp(frames: int, width: int, units: int, kernel: int) -> Tally:
     return norm(frames, width) + expand + gate + linear(frames, half, width)
 
 
-def feed_forward(frames: int, width: int, units: int) -> Tally:
-    expand = linear(frames, width, units) + kept(frames * units)
-    return norm(frames, width) + expand + linear(frames, units, width)
+def feed_forward(frames: int, width: int, units: int, *, bias: bool = True) -> Tally:
+    expand = linear(frames, width, units, bias=bias) + kept(frames * units)
+    return norm(frames, width) + expand + linear(frames, units, width, bias=bias)
 
 
-def convolution(frames: int, width: int, kernel: int) -> Tally:
+def convolution(frames: int, width: int, kernel: int, *, bias: bool = True) -> Tally:
     """The Conformer's. Batch norm and layer norm have the same number of parameters."""
-    gated = linear(frames, width, 2 * width) + kept(2 * frames * width)
-    mixed = depthwise(frames, width, kernel) + norm(frames, width) + kept(frames * width)
-    return norm(frames, width) + gated + mixed + linear(frames, width, width)
+    gated = linear(frames, width, 2 * width, bias=bias) + kept(2 * frames * width)
+    mixed = depthwise(frames, width, kernel, bias=bias) + norm(frames, width) + kept(frames * width)
+    return norm(frames, width) + gated + mixed + linear(frames, width, width, bias=bias)
 
 
 def branch_score(frames: int, width: int) -> Tally:

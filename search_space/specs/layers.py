@@ -68,12 +68,18 @@ class Layer(Record):
         """Whether the layer learns to work without attention, so that a mode can remove it."""
         return False
 
+    @property
+    def idle_fields(self) -> set[str]:
+        """Fields that the values of others leave without effect."""
+        return set()
+
     def without_attention(self) -> "Layer":
         raise ValueError(f"the {self.block} block has no attention branch to remove")
 
     def canonical(self, width: int) -> dict[str, Any]:
         """The fields that tell this layer from others, the same however its sizes are written."""
-        fields = self.model_dump(exclude_defaults=True) | {"block": self.block}
+        fields = self.model_dump(exclude_defaults=True, exclude=self.idle_fields)
+        fields["block"] = self.block
         for expansion, units in self.size_fields:
             size = _units(fields.pop(units, None), fields.pop(expansion, DEFAULT_EXPANSION), width)
             if size != _units(None, DEFAULT_EXPANSION, width):
@@ -104,12 +110,12 @@ class WithAttention(ResidualLayer):
     def needs_positions(self) -> bool:
         return self.attention != "relative"
 
-    def attention_cost(self, frames: int, width: int) -> Tally:
+    def attention_cost(self, frames: int, width: int, *, bias: bool = True) -> Tally:
         if self.attention == "fastformer":
-            return branches.fastformer(frames, width, self.heads, key_bias=self.key_bias)
+            return branches.fastformer(frames, width, self.heads, key_bias=self.key_bias, bias=bias)
         relative = self.attention == "relative"
         return branches.attention(
-            frames, width, self.heads, relative=relative, key_bias=self.key_bias
+            frames, width, self.heads, relative=relative, key_bias=self.key_bias, bias=bias
         )
 
 
@@ -215,7 +221,10 @@ class FixedLayer(ParallelLayer):
 
 
 class ConformerLayer(WithHiddenUnits, WithAttention):
-    """Gulati et al., 2020. Without `macaron` there is one whole feed-forward, not two halves."""
+    """Gulati et al., 2020. Without `macaron` there is one whole feed-forward, not two halves.
+
+    `linear_bias` covers attention and the feed-forwards, and `conv_bias` the convolution module.
+    """
 
     symbol: ClassVar[str] = "C"
 
@@ -224,11 +233,18 @@ class ConformerLayer(WithHiddenUnits, WithAttention):
     conv_norm: Annotated[_ConvNorm, one_of("norm", _ConvNorm)] = "batch"
     activation: Activation = "swish"
     macaron: bool = True
+    linear_bias: bool = True
+    conv_bias: bool = True
+
+    @property
+    def idle_fields(self) -> set[str]:
+        return set() if self.linear_bias else {"key_bias"}
 
     def cost(self, frames: int, width: int) -> Tally:
-        feed_forward = branches.feed_forward(frames, width, self.hidden_units(width))
-        mixing = self.attention_cost(frames, width)
-        mixing += branches.convolution(frames, width, self.kernel)
+        units = self.hidden_units(width)
+        feed_forward = branches.feed_forward(frames, width, units, bias=self.linear_bias)
+        mixing = self.attention_cost(frames, width, bias=self.linear_bias)
+        mixing += branches.convolution(frames, width, self.kernel, bias=self.conv_bias)
         return feed_forward * (1 + self.macaron) + mixing + tally.norm(frames, width)
 
 
@@ -261,6 +277,11 @@ class EBranchformerLayer(WithCgmlp, WithAttention):
     ff_units: Count | None = None
     activation: Activation = "swish"
     macaron: bool = True
+    feed_forward: bool = True
+
+    @property
+    def idle_fields(self) -> set[str]:
+        return set() if self.feed_forward else {"ff_expansion", "ff_units", "activation", "macaron"}
 
     def feed_forward_units(self, width: int) -> int:
         return _units(self.ff_units, self.ff_expansion, width)
@@ -270,7 +291,8 @@ class EBranchformerLayer(WithCgmlp, WithAttention):
         both = self.attention_cost(frames, width) + self.cgmlp_cost(frames, width)
         merge = tally.depthwise(frames, 2 * width, self.merge_kernel)
         merge += tally.linear(frames, 2 * width, width)
-        return feed_forward * (1 + self.macaron) + both + merge + tally.norm(frames, width)
+        count = (1 + self.macaron) * self.feed_forward
+        return feed_forward * count + both + merge + tally.norm(frames, width)
 
 
 BLOCKS: dict[str, type[Layer]] = {
