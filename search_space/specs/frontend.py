@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 from search_space.inputs.errors import FieldError
 from search_space.inputs.schema import Count, Positive, Record, one_of, pick_variant
 
-_Normalization = Literal["global", "utterance", "utterance_mean", "none"]
+_Normalization = Literal["global", "utterance", "utterance_mean", "utterance_unbiased", "none"]
 Normalization = Annotated[_Normalization, one_of("normalization", _Normalization)]
 
 
@@ -30,10 +30,9 @@ class Frontend(Record):
         raise NotImplementedError
 
 
-class LogMel(Frontend):
-    """Natural log of the power in Slaney mel bands of a centred Hann STFT, as in ESPnet."""
+class Spectrogram(Frontend):
+    """The power in Slaney mel bands of a centred Hann STFT. Each kind takes its own log."""
 
-    kind: Literal["log_mel"] = "log_mel"
     bins: Count = 80
     fft_samples: Count = 512
     window_samples: Count = 400
@@ -58,6 +57,33 @@ class LogMel(Frontend):
         return self.sample_rate / self.hop_samples
 
 
+class LogMel(Spectrogram):
+    """The natural log, as in ESPnet."""
+
+    kind: Literal["log_mel"] = "log_mel"
+
+
+class WhisperLogMel(Spectrogram):
+    """The base-10 log, floored 80 dB below the utterance's peak and scaled to about [-1, 1].
+
+    Published Whisper models know only 30 s windows. Shorter audio is extended with silence to
+    `padded_seconds`, and that silence counts as input. Longer audio is never cut.
+    """
+
+    kind: Literal["whisper"] = "whisper"
+    normalization: Normalization = "none"
+    fft_samples: Count = 400
+    padded_seconds: Annotated[Positive, Field(le=600)] | None = None
+
+
+class ParakeetLogMel(Spectrogram):
+    """The natural log after pre-emphasis, with a symmetric window and silence beyond the ends."""
+
+    kind: Literal["parakeet"] = "parakeet"
+    normalization: Normalization = "utterance_unbiased"
+    preemphasis: Annotated[float, Field(ge=0, le=1)] = 0.97
+
+
 class Waveform(Frontend):
     """The samples themselves."""
 
@@ -75,7 +101,12 @@ class Waveform(Frontend):
         return self.sample_rate
 
 
-FRONTENDS: dict[str, type[Frontend]] = {"log_mel": LogMel, "waveform": Waveform}
+FRONTENDS: dict[str, type[Frontend]] = {
+    "log_mel": LogMel,
+    "whisper": WhisperLogMel,
+    "parakeet": ParakeetLogMel,
+    "waveform": Waveform,
+}
 
 
 def _pick(data: Any) -> Frontend:

@@ -1,17 +1,24 @@
 """From samples to what a front end describes, before any normalisation."""
 
-from functools import cache
+from functools import cache, partial, singledispatch
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torchaudio.transforms import MelSpectrogram
 
-from search_space.specs.frontend import Frontend, LogMel
+from search_space.specs.frontend import (
+    Frontend,
+    LogMel,
+    ParakeetLogMel,
+    Spectrogram,
+    Waveform,
+    WhisperLogMel,
+)
 
 
 @cache
-def _mel_spectrogram(spec: LogMel) -> MelSpectrogram:
+def _mel_spectrogram(spec: Spectrogram, periodic: bool, pad_mode: str) -> MelSpectrogram:
     return MelSpectrogram(
         spec.sample_rate,
         n_fft=spec.fft_samples,
@@ -20,17 +27,56 @@ def _mel_spectrogram(spec: LogMel) -> MelSpectrogram:
         f_min=spec.min_hz,
         f_max=spec.max_hz,
         n_mels=spec.bins,
+        window_fn=partial(torch.hann_window, periodic=periodic),
+        pad_mode=pad_mode,
         norm="slaney",
         mel_scale="slaney",
     )
 
 
+def _at_least(samples: Tensor, count: int) -> Tensor:
+    return F.pad(samples, (0, max(0, count - len(samples))))
+
+
+def _mel_power(
+    samples: Tensor, spec: Spectrogram, *, periodic: bool = True, pad_mode: str = "reflect"
+) -> Tensor:
+    """(samples,) -> (1 + samples // hop, bins)"""
+    # Reflecting half a window at each end needs more than half a window of audio.
+    enough = _at_least(samples, spec.fft_samples // 2 + 1)
+    power = _mel_spectrogram(spec, periodic, pad_mode)(enough)
+    return power.T[: 1 + len(samples) // spec.hop_samples].contiguous()
+
+
 def compute_features(samples: Tensor, frontend: Frontend) -> Tensor:
     """(samples,) -> (steps, frontend.size)"""
-    if not isinstance(frontend, LogMel):
-        return samples[:, None]
-    steps = 1 + len(samples) // frontend.hop_samples
-    # Reflecting half a window at each end needs more than half a window of audio.
-    samples = F.pad(samples, (0, max(0, frontend.fft_samples // 2 + 1 - len(samples))))
-    power = _mel_spectrogram(frontend)(samples)
-    return torch.log(power.clamp(min=1e-10)).T[:steps].contiguous()
+    return _features(frontend, samples)
+
+
+@singledispatch
+def _features(spec: Frontend, samples: Tensor) -> Tensor:
+    raise NotImplementedError(f"no features are registered for front end '{spec.kind}'")
+
+
+@_features.register
+def _waveform(spec: Waveform, samples: Tensor) -> Tensor:
+    return samples[:, None]
+
+
+@_features.register
+def _log_mel(spec: LogMel, samples: Tensor) -> Tensor:
+    return _mel_power(samples, spec).clamp(min=1e-10).log()
+
+
+@_features.register
+def _whisper(spec: WhisperLogMel, samples: Tensor) -> Tensor:
+    samples = _at_least(samples, round((spec.padded_seconds or 0) * spec.sample_rate))
+    bels = _mel_power(samples, spec)[:-1].clamp(min=1e-10).log10()
+    return bels.maximum(bels.max() - 8) / 4 + 1 if len(bels) else bels
+
+
+@_features.register
+def _parakeet(spec: ParakeetLogMel, samples: Tensor) -> Tensor:
+    emphasised = samples - spec.preemphasis * F.pad(samples, (1, 0))[:-1]
+    power = _mel_power(emphasised, spec, periodic=False, pad_mode="constant")
+    return (power[:-1] + 2**-24).log()

@@ -11,6 +11,7 @@ from search_space.modules.primitives import masked_moments
 from search_space.specs.frontend import Frontend
 
 _VARIANCE_FLOOR = 1e-7
+_STD_FLOOR = 1e-5  # Parakeet's, which goes with the unbiased variance.
 
 
 class Normalizer(nn.Module):
@@ -43,4 +44,8 @@ class Normalizer(nn.Module):
         mean, variance = masked_moments(features, valid, (1,))
         if self.kind == "utterance_mean":
             return features - mean
+        if self.kind == "utterance_unbiased":
+            count = valid.sum(1, keepdim=True)
+            std = (variance * count / (count - 1).clamp(min=1)).sqrt()
+            return (features - mean) / (std + _STD_FLOOR)
         return (features - mean) * torch.rsqrt(variance + _VARIANCE_FLOOR)
