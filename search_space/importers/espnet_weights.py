@@ -1,0 +1,72 @@
+"""ESPnet's names for the weights of our modules."""
+
+from search_space.importers.names import (
+    CONVOLUTION,
+    Names,
+    inside,
+    nested,
+    normed,
+    transformer_layer,
+)
+from search_space.specs import layers
+from search_space.specs.architecture import Architecture
+
+_ATTENTION = {
+    "query": "linear_q",
+    "key": "linear_k",
+    "value": "linear_v",
+    "output": "linear_out",
+    "position": "linear_pos",
+    "content_bias": "pos_bias_u",
+    "position_bias": "pos_bias_v",
+}
+_FASTFORMER = {
+    "query": "query",
+    "key": "key",
+    "query_score": "query_att",
+    "key_score": "key_att",
+    "output": "transform",
+}
+_CGMLP = {
+    "expand": "channel_proj1.0",
+    "gate_norm": "csgu.norm",
+    "gate_conv": "csgu.conv",
+    "output": "channel_proj2",
+}
+_FEED_FORWARD = {"expand": "w_1", "output": "w_2"}
+_MERGE = {
+    "mix.branch.output": "merge_proj",
+    "mix.branch.merge.output": "merge_proj",
+    "mix.branch.merge.conv": "depthwise_conv_fusion",
+    "mix.branch.merge.attention_score.pool": "pooling_proj1",
+    "mix.branch.merge.attention_score.score": "weight_proj1",
+    "mix.branch.merge.cgmlp_score.pool": "pooling_proj2",
+    "mix.branch.merge.cgmlp_score.score": "weight_proj2",
+}
+
+
+def _layer_names(layer: layers.Layer) -> Names:
+    if isinstance(layer, layers.TransformerLayer):
+        attention = inside("self_attn", _ATTENTION)
+        feed_forward = inside("feed_forward", _FEED_FORWARD)
+        return transformer_layer(layer, attention, feed_forward, norms=("norm1", "norm2"))
+    fast = isinstance(layer, layers.WithAttention) and layer.attention == "fastformer"
+    return {
+        **normed("macaron.branch", "norm_ff_macaron", "feed_forward_macaron", _FEED_FORWARD),
+        **normed("attention.branch", "norm_mha", "self_attn", _ATTENTION),
+        **normed("convolution.branch", "norm_conv", "conv_module", CONVOLUTION),
+        **normed("mix.branch.attention", "norm_mha", "attn", _FASTFORMER if fast else _ATTENTION),
+        **normed("mix.branch.cgmlp", "norm_mlp", "cgmlp", _CGMLP),
+        **_MERGE,
+        **normed("feed_forward.branch", "norm_ff", "feed_forward", _FEED_FORWARD),
+        "norm": "norm_final",
+    }
+
+
+def espnet_names(architecture: Architecture) -> Names:
+    names = {"stem.output": "embed.out.0", "final_norm": "after_norm"}
+    for index in range(len(architecture.stem.windows)):
+        names[f"stem.convs.{index}"] = f"embed.conv.{2 * index}"  # A ReLU follows each.
+    for index, layer in enumerate(architecture.layers):
+        names |= nested(f"blocks.{index}", f"encoders.{index}", _layer_names(layer))
+    return names

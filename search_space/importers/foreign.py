@@ -1,0 +1,58 @@
+"""What every importer provides: a model of another toolkit, described in our terms."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from search_space.importers.names import Names
+from search_space.inputs.document import Document
+from search_space.specs.architecture import Architecture
+
+
+class HeadNotReproducible(Exception):
+    """The encoder can be imported but its CTC head cannot. The message says why."""
+
+
+def from_pieces(pieces: Sequence[str]) -> list[str]:
+    """The text of SentencePiece tokens, which mark the start of a word with U+2581."""
+    if any(re.fullmatch(r"<0x[0-9A-F]{2}>", piece) for piece in pieces):
+        raise HeadNotReproducible("some of its tokens are single bytes of a character")
+    return [piece.replace("\u2581", " ") for piece in pieces]
+
+
+class ForeignModel(ABC):
+    """A validated config. `notes` tell the user what was assumed in reading it."""
+
+    prefixes: ClassVar[tuple[str, ...]]  # Where the encoder may lie in a larger checkpoint.
+    ctc_projection: ClassVar[str | None] = None
+    # Parts of tensor names, and how other releases of the toolkit spell them.
+    spellings: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.notes: list[str] = []
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        source = f"{self.document.source}, as an architecture"
+        return Document(source, self.describe()).validate(Architecture)
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The keys of an architecture file."""
+
+    @abstractmethod
+    def weight_names(self) -> Names:
+        """Relative to the encoder, on both sides."""
+
+    def vocabulary(self, size: int) -> tuple[list[str], int]:
+        """The text that each of the CTC head's `size` outputs writes, and the blank's index."""
+        raise HeadNotReproducible("this kind of model has no CTC head")
+
+    def statistics(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The `mean` and `std` of each bin, if the model normalises by global statistics."""
+        return {}
