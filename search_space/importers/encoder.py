@@ -25,7 +25,7 @@ _TRANSFORMERS: dict[str, Callable[[Document], ForeignModel]] = {
 }
 
 
-def _read_config(document: Document) -> ForeignModel:
+def _choose_importer(document: Document) -> ForeignModel:
     if "model_type" in document.data:
         kind = str(document.data["model_type"])
         if kind not in _TRANSFORMERS:
@@ -39,13 +39,17 @@ def _read_config(document: Document) -> ForeignModel:
     )
 
 
+def open_config(config_path: PathLike) -> ForeignModel:
+    """Read a model's config, and none of its weights."""
+    return _choose_importer(Source.find(config_path).config())
+
+
 def open_model(
     config_path: PathLike, weights_path: PathLike | None = None
 ) -> tuple[ForeignModel, Checkpoint | None]:
     """Read a config and its weights, if it has any. A refused config fetches no weights."""
     source = Source.find(config_path)
-    model = _read_config(source.config())
-    model.architecture  # noqa: B018
+    model = _choose_importer(source.config())
     if weights_path is None:
         weights = source.weights()
         if weights is None and source.path.is_dir():

@@ -16,7 +16,6 @@ from search_space.importers.espnet_weights import espnet_names
 from search_space.importers.foreign import ForeignModel, HeadNotReproducible, from_pieces
 from search_space.importers.names import Names
 from search_space.importers.options import Off, On, Options, Unset, only, refusal, section
-from search_space.inputs.document import Document
 from search_space.inputs.errors import InputError
 from search_space.inputs.schema import Count, Positive, UserPath
 
@@ -106,13 +105,13 @@ class _Config(Options):
 
 class EspnetModel(ForeignModel):
     prefixes = ("encoder.",)
+    rebuilt = ("frontend.logmel.", "normalize.")
     ctc_projection = "ctc.ctc_lo"
     spellings: ClassVar[Mapping[str, str]] = {"embed.out.0.": "embed.out."}
 
-    def __init__(self, document: Document) -> None:
-        super().__init__(document)
-        self.config = config = document.validate(_Config)
-        self.encoder = section(document, "encoder_conf", ENCODERS[str(config.encoder)])
+    def read_options(self) -> None:
+        self.config = config = self.document.validate(_Config)
+        self.encoder = section(self.document, "encoder_conf", ENCODERS[str(config.encoder)])
         # Given `input_size`, ESPnet builds no front end, and reads features that were made earlier.
         self.features_known = config.input_size is None or bool(config.frontend_conf)
         if not self.features_known:
@@ -122,7 +121,7 @@ class EspnetModel(ForeignModel):
             )
         elif config.input_size is not None:
             self.notes.append("frontend_conf is taken to describe the input_size features.")
-        if "normalize" not in document.data:
+        if "normalize" not in self.document.data:
             self.notes.append(
                 "The config does not set normalize, so ESPnet's default, utterance_mvn, applies. "
                 "A recipe may add global_mvn: the config.yaml beside a checkpoint records that."

@@ -3,7 +3,6 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -28,6 +27,7 @@ class ForeignModel(ABC):
     """A validated config. `notes` tell the user what was assumed in reading it."""
 
     prefixes: ClassVar[tuple[str, ...]]  # Where the encoder may lie in a larger checkpoint.
+    rebuilt: ClassVar[tuple[str, ...]] = ()  # Prefixes of the front end's tensors.
     ctc_projection: ClassVar[str | None] = None
     # Parts of tensor names, and how other releases of the toolkit spell them.
     spellings: ClassVar[Mapping[str, str]] = {}
@@ -35,11 +35,13 @@ class ForeignModel(ABC):
     def __init__(self, document: Document) -> None:
         self.document = document
         self.notes: list[str] = []
+        self.read_options()
+        translated = Document(f"{document.source}, as an architecture", self.describe())
+        self.architecture = translated.validate(Architecture)
 
-    @cached_property
-    def architecture(self) -> Architecture:
-        source = f"{self.document.source}, as an architecture"
-        return Document(source, self.describe()).validate(Architecture)
+    @abstractmethod
+    def read_options(self) -> None:
+        """Validate the document, and keep what the other methods need of it."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:

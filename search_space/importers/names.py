@@ -42,7 +42,7 @@ def normed(ours: str, norm: str, body: str, names: Names) -> Names:
 def transformer_layer(
     layer: TransformerLayer, attention: Names, feed_forward: Names, norms: tuple[str, str]
 ) -> Names:
-    names = {}
+    names: Names = {}
     branches = {"attention": attention, "feed_forward": feed_forward}
     for (step, branch), norm in zip(branches.items(), norms, strict=True):
         if layer.norm == "pre":

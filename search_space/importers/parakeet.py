@@ -8,7 +8,6 @@ from search_space.importers import huggingface
 from search_space.importers.foreign import HeadNotReproducible, from_pieces
 from search_space.importers.names import CONVOLUTION, Names, nested, normed
 from search_space.importers.options import only, refusal, section
-from search_space.inputs.document import Document
 from search_space.inputs.errors import FieldError
 from search_space.inputs.schema import Count, Probability
 from search_space.specs.architecture import Depth, Width
@@ -110,13 +109,12 @@ class ParakeetModel(huggingface.TransformersModel):
     prefixes = ("encoder.",)
     ctc_projection = "ctc_head"
 
-    def __init__(self, document: Document) -> None:
-        super().__init__(document)
-        if document.data["model_type"] == "parakeet_encoder":
-            self.config, self.blank = document.validate(_EncoderConfig), None
+    def read_options(self) -> None:
+        if self.document.data["model_type"] == "parakeet_encoder":
+            self.config, self.blank = self.document.validate(_EncoderConfig), None
         else:
-            self.blank = document.validate(_RecognizerConfig).pad_token_id
-            self.config = section(document, "encoder_config", _EncoderConfig)
+            self.blank = self.document.validate(_RecognizerConfig).pad_token_id
+            self.config = section(self.document, "encoder_config", _EncoderConfig)
 
     def describe(self) -> dict[str, Any]:
         config, extractor = self.config, self.extractor(_Extractor)

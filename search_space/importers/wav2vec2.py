@@ -9,7 +9,6 @@ from search_space.importers import huggingface
 from search_space.importers.foreign import HeadNotReproducible
 from search_space.importers.names import Names, inside, nested, transformer_layer
 from search_space.importers.options import Off, Unset, only
-from search_space.inputs.document import Document
 from search_space.inputs.errors import FieldError
 from search_space.inputs.schema import Count, Positive, Probability
 from search_space.specs.architecture import Depth, Width
@@ -94,9 +93,8 @@ class Wav2vec2Model(huggingface.TransformersModel):
         "parametrizations.weight.original1": "weight_v",
     }
 
-    def __init__(self, document: Document) -> None:
-        super().__init__(document)
-        self.config = config = document.validate(_Config)
+    def read_options(self) -> None:
+        self.config = config = self.document.validate(_Config)
         self.layer = TransformerLayer(
             attention="absolute",
             heads=config.num_attention_heads,

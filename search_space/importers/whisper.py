@@ -5,7 +5,6 @@ from typing import Annotated, Any, ClassVar
 from search_space.importers import huggingface
 from search_space.importers.names import Names, inside, nested, transformer_layer
 from search_space.importers.options import only
-from search_space.inputs.document import Document
 from search_space.inputs.schema import Count, Positive, Probability
 from search_space.specs.architecture import Depth, Width
 from search_space.specs.layers import TransformerLayer
@@ -58,9 +57,8 @@ class _Extractor(huggingface.Extractor):
 class WhisperModel(huggingface.TransformersModel):
     prefixes = ("model.encoder.", "encoder.")
 
-    def __init__(self, document: Document) -> None:
-        super().__init__(document)
-        self.config = config = document.validate(_Config)
+    def read_options(self) -> None:
+        self.config = config = self.document.validate(_Config)
         self.layer = TransformerLayer(
             attention="absolute",
             heads=config.encoder_attention_heads,

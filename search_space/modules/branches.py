@@ -19,6 +19,7 @@ class Cgmlp(nn.Module):
         self.output = nn.Linear(units // 2, width)
         # The gate starts open, so the branch begins as a plain MLP (Liu et al., 2021).
         nn.init.normal_(self.gate_conv.weight, std=1e-6)
+        assert self.gate_conv.bias is not None
         nn.init.ones_(self.gate_conv.bias)
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:

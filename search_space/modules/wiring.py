@@ -70,6 +70,6 @@ class Parallel(nn.Module):
         """What is computed when attention is skipped, holding none of attention's weights."""
         assert isinstance(self.merge, Merge)
         matrix = self.merge.cgmlp_matrix.detach().clone()
-        output = Linear(*matrix.shape, device="meta")
+        output = Linear(len(matrix), len(matrix), device="meta")
         output.weight, output.bias = nn.Parameter(matrix), self.merge.output.bias
         return Chain(cgmlp=self.cgmlp, output=output).train(self.training)

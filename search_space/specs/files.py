@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from search_space.inputs.document import Document, dump_yaml
+from search_space.inputs.errors import InputError, unknown
+from search_space.presets import PRESETS, is_preset
 from search_space.specs.architecture import Architecture
 from search_space.storage import write_text
 
@@ -13,12 +15,20 @@ ArchitectureSource = Architecture | Mapping[str, Any] | str | os.PathLike[str]
 
 
 def load_architecture(file_or_preset: ArchitectureSource) -> Architecture:
-    """Read an architecture from a YAML file, or from a mapping with the same keys."""
+    """Read an architecture from a YAML file, a preset's name, or a mapping with a file's keys.
+
+    A file wins over a preset of the same name.
+    """
     if isinstance(file_or_preset, Architecture):
         return file_or_preset
     if isinstance(file_or_preset, Mapping):
         return Document("architecture", dict(file_or_preset)).validate(Architecture)
-    return Document.read(Path(file_or_preset)).validate(Architecture)
+    name, path = os.fspath(file_or_preset), Path(file_or_preset)
+    if is_preset(name) and not path.is_file():
+        return PRESETS[name].architecture
+    if name == path.name and path.suffix not in (".yaml", ".yml") and not os.path.lexists(path):
+        raise InputError(f"{name}: no such file, and an {unknown('preset', name, PRESETS)}")
+    return Document.read(path).validate(Architecture)
 
 
 def save_architecture(architecture: Architecture, path: str | os.PathLike[str]) -> None:
