@@ -122,15 +122,22 @@ PRESETS: Mapping[str, Preset] = {
         "Proxy-sized Whisper, not padded to 30 s",
         # The table counts as parameters, and its formula serves audio that outruns it.
         _whisper(96, 3, heads=4)
-        | {"frontend": {"kind": "whisper"}, "positions": {"kind": "whisper", "frames": 500}},
+        | {
+            "frontend": {"kind": "whisper", "normalization": "global"},
+            "positions": {"kind": "whisper", "frames": 500},
+        },
     ),
     "wav2vec2_base": Preset(
         "Meta's wav2vec 2.0 Base", _wav2vec2(768, 12, heads=12, channels=512, layer_drop=0.1)
     ),
     "wav2vec2_proxy": Preset(
         "Proxy-sized wav2vec 2.0",
-        _wav2vec2(96, 3, heads=4, channels=32, layer_drop=0)
-        | {"positions": {"kind": "convolutional", "kernel": 32}},
+        # The stem's first layers run at 3,200 steps a second, so a CPU can afford few channels.
+        _wav2vec2(96, 3, heads=4, channels=16, layer_drop=0)
+        | {
+            "stem": {"kind": "wav2vec2", "rate": 4, "channels": 16},
+            "positions": {"kind": "convolutional", "kernel": 32},
+        },
     ),
     "fastconformer_large": Preset(
         "NVIDIA's FastConformer Large",
