@@ -1,45 +1,30 @@
-"""JSON-lines manifests, in NeMo's layout."""
+"""JSON manifests: NeMo's, SpeechBrain's, Lhotse's, and Hugging Face's `metadata.jsonl`."""
 
+from collections.abc import Iterable
+from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
-from search_space.inputs.document import list_problems
-from search_space.inputs.errors import InputError
-from trainers.corpora.utterance import Utterance, numbered_lines
-
-
-class _Row(BaseModel):
-    """Manifests carry other tools' fields too, so unknown ones are allowed."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
-
-    audio_filepath: Annotated[str, Field(min_length=1)]
-    text: str
-    offset: Annotated[float, Field(ge=0)] | None = None
-    duration: Annotated[float, Field(gt=0)] | None = None
-    speaker: str | None = None
+from trainers.corpora.columns import RowMaker, bare
+from trainers.corpora.lhotse import LHOTSE_KEYS, read_lhotse
+from trainers.corpora.records import read_records
+from trainers.corpora.rows import Reading, Rows, each_row
+from trainers.corpora.utterance import Problem
 
 
-def read_manifest(path: Path) -> list[Utterance]:
-    """Read one utterance per line. Relative audio paths start at the manifest's folder."""
-    utterances = []
-    for origin, line in numbered_lines(path):
-        try:
-            row = _Row.model_validate_json(line)
-        except ValidationError as error:
-            keys, problem = list_problems(error)[0]
-            raise InputError(": ".join([origin, *map(str, keys), problem])) from None
-        utterances.append(
-            Utterance(
-                id=f"{row.audio_filepath}@{row.offset}" if row.offset else row.audio_filepath,
-                audio=path.parent / row.audio_filepath,
-                text=row.text,
-                origin=origin,
-                offset_seconds=row.offset or 0.0,
-                duration_seconds=row.duration,
-                speaker=row.speaker or None,
-            )
-        )
-    return utterances
+def read_manifest(path: Path, reading: Reading) -> Rows:
+    keyed, records = read_records(path)
+    first = list(islice(records, 10))
+    keys = {key for entry in first if not isinstance(entry, Problem) for key in entry[1]}
+    reading.format = reading.format or ("speechbrain" if keyed else _recognise(keys))
+    if reading.format == "lhotse":
+        return read_lhotse(path, chain(first, records), keys, reading)
+    return each_row(chain(first, records), RowMaker(reading))
+
+
+def _recognise(keys: Iterable[str]) -> str:
+    names = set(map(bare, keys))
+    if names & {"audiofilepath", "audiofilename"}:
+        return "nemo"
+    if "filename" in names:
+        return "audio_folder"
+    return "lhotse" if LHOTSE_KEYS.intersection(keys) else "table"

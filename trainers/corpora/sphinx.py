@@ -3,36 +3,41 @@
 import re
 from pathlib import Path, PurePosixPath
 
-from search_space.inputs.errors import InputError
-from trainers.corpora.utterance import Utterance, numbered_lines
+from trainers.corpora.rows import Reading, Row, Rows, each_row, numbered_lines
+from trainers.corpora.utterance import Problem, RowError
 
 _LINE = re.compile(r"(?P<text>.*)\((?P<id>[^()]+)\)")
 
 
-def read_sphinx(transcription: Path) -> list[Utterance]:
+def read_sphinx(transcription: Path, reading: Reading) -> Rows:
     """Read a transcription file. A recording's speaker is the folder that holds it."""
     listing = transcription.with_suffix(".fileids")
-    recordings = [PurePosixPath(line) for _, line in numbered_lines(listing)]
-    by_id = {recording.name: recording for recording in recordings}
-    utterances = []
-    for origin, line in numbered_lines(transcription):
+    root = reading.options.root or transcription.parent.parent / "wav"
+    recordings: dict[str, PurePosixPath] = {}
+    unused: dict[str, str] = {}
+    for origin, line in numbered_lines(listing):
+        name = PurePosixPath(line).name
+        if name in recordings:
+            yield Problem(origin, "duplicate id", f"'{name}' is already at {unused[name]}")
+        else:
+            recordings[name], unused[name] = PurePosixPath(line), origin
+
+    def convert(line: str) -> Row:
         match = _LINE.fullmatch(line)
         if not match:
-            raise InputError(f"{origin}: expected 'WORDS (utterance-id)'")
-        if match["id"] not in by_id:
-            raise InputError(f"{origin}: '{match['id']}' is not in {listing}, or is listed twice")
-        recording = by_id.pop(match["id"])
-        stem = transcription.parent.parent / "wav" / recording
-        sphere = Path(f"{stem}.sph")
-        utterances.append(
-            Utterance(
-                id=match["id"],
-                audio=sphere if sphere.exists() else Path(f"{stem}.wav"),
-                text=re.sub(r"</?s>", " ", match["text"]).strip(),
-                origin=origin,
-                speaker=recording.parent.name or None,
-            )
-        )
-    if by_id:
-        raise InputError(f"{transcription}: no line for '{next(iter(by_id))}' of {listing}")
-    return utterances
+            raise RowError("malformed row", "expected 'WORDS (utterance-id)'")
+        if match["id"] not in recordings:
+            raise RowError("missing recording", f"'{match['id']}' is not in {listing}")
+        unused.pop(match["id"], None)
+        recording = recordings[match["id"]]
+        suffix = ".sph" if (root / f"{recording}.sph").exists() else ".wav"
+        return {
+            "id": match["id"],
+            "audio": f"{root / recording}{suffix}",
+            "text": re.sub(r"</?s>", " ", match["text"]).strip(),
+            "speaker": recording.parent.name or None,
+        }
+
+    yield from each_row(numbered_lines(transcription), convert)
+    for name, origin in unused.items():
+        yield Problem(origin, "missing text", f"'{name}' has no line in {transcription}")

@@ -1,9 +1,23 @@
-"""One row of a corpus, whatever format it came in."""
+"""One row of a corpus, whatever format it came in, and what can be wrong with it."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from search_space.inputs.errors import InputError
+
+class Recording(NamedTuple):
+    """Where encoded audio is: a file, an entry of a Kaldi archive, or a command's output."""
+
+    path: Path  # For a command, the folder that it runs in.
+    archive_offset: int | None = None
+    command: str | None = None
+
+    def __str__(self) -> str:
+        if self.command:
+            return f"'{self.command}'"
+        return str(self.path) + ("" if self.archive_offset is None else f":{self.archive_offset}")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -15,15 +29,76 @@ class Utterance:
     offset_seconds: float = 0.0
     duration_seconds: float | None = None  # None runs to the end of the file.
     speaker: str | None = None
+    channel: int | None = None  # Counted from 0. None mixes all of them.
+    speed: float = 1.0  # The span is in the recording's own time, before this applies.
+    archive_offset: int | None = None
+    command: str | None = None
+
+    @property
+    def recording(self) -> Recording:
+        return Recording(self.audio, self.archive_offset, self.command)
+
+    @property
+    def excerpt(self) -> tuple[float, float | None, int | None, float]:
+        """All that decides which samples are taken from the recording."""
+        return self.offset_seconds, self.duration_seconds, self.channel, self.speed
 
 
-def numbered_lines(path: Path) -> list[tuple[str, str]]:
-    """Return each line that is not blank, after its place as `file:line`."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
-    lines = enumerate(text.split("\n"), start=1)
-    return [(f"{path}:{number}", line.strip()) for number, line in lines if line.strip()]
+# Each kind of bad row, and what mends it.
+CURES = {
+    "malformed row": "Mend these lines.",
+    "missing text": "Add the transcripts.",
+    "missing recording": "List the recordings, or remove the rows that name them.",
+    "duplicate id": "Keep one row of each id.",
+    "command": "To let this corpus run its commands, set data.allow_commands: true.",
+    "unsupported audio": "Save this audio as files, and list those.",
+    "missing audio": "If the paths start at another folder, name it in data.root.",
+    "unreadable audio": "Replace the files. WAV, FLAC, MP3, Ogg, Opus and plain SPHERE are read.",
+    "missing channel": "Channels count from 0. Check data.channel.",
+    "span past the end": "Offsets and durations are in seconds.",
+    "clip too long": "Cut long recordings into utterances, with offsets or a segments file.",
+}
+
+
+class RowError(ValueError):
+    """Raised while one row is handled. Whoever knows the row's place makes it a `Problem`."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+    def at(self, origin: str) -> "Problem":
+        return Problem(origin, self.kind, str(self))
+
+
+class Problem(NamedTuple):
+    """Why one row cannot be used."""
+
+    origin: str
+    kind: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.origin}: {self.kind}: {self.message}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
+    kinds = defaultdict(list)
+    for problem in problems:
+        kinds[problem.kind].append(problem)
+    return kinds
+
+
+def describe_problems(problems: Iterable[Problem], shown: int = 10) -> str:
+    """List the first few of every kind, so that a common one cannot hide a rare one."""
+    lines: list[str] = []
+    for kind, found in by_kind(problems).items():
+        distinct = list(dict.fromkeys(found))
+        lines += map(str, distinct[:shown])
+        more = f"... and {len(distinct) - shown:,} more. " if len(distinct) > shown else ""
+        lines.append(f"  {more}{CURES[kind]}")
+    return "\n".join(lines)

@@ -1,0 +1,112 @@
+"""Finding an utterance's fields among a table's columns or a JSON row's keys."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from trainers.corpora.rows import Reading, Row, number, span, whole_number
+from trainers.corpora.utterance import RowError
+
+# In order of preference.
+_NAMES = {
+    "audio": "audio_filepath audio_filename file_name wav audio_path wav_path wav_filename "
+    "audio_file file_path path audio file",
+    "text": "text sentence transcription transcript wrd words normalized_text",
+    "speaker": "speaker speaker_id spk_id client_id spk",
+    "id": "id utterance_id utt_id",
+    "offset": "offset start start_time",
+    "end": "end stop end_time",
+    "duration": "duration",
+}
+_PLACEHOLDER = re.compile(r"(\{\w+\}|\$\w+)[/\\]*")
+
+
+@lru_cache(maxsize=1024)
+def bare(name: str) -> str:
+    """`Audio Path`, `audioPath` and `audio_path` are one name."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def find_columns(names: Iterable[str], reading: Reading) -> dict[str, list[str]]:
+    """Return the names that could hold each field, the best first."""
+    stated = reading.options.columns.model_dump() if reading.options.columns else {}
+    found = {}
+    for role, usual in _NAMES.items():
+        wanted = [stated[role]] if stated.get(role) else usual.split()
+        if matches := [name for want in wanted for name in names if bare(name) == bare(want)]:
+            found[role] = matches
+    return found
+
+
+class RowMaker:
+    """Turns the records of one file into rows, by the conventions of `reading.format`."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._layouts: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def _layout(self, names: tuple[str, ...]) -> dict[str, str]:
+        found, stated = find_columns(names, self._reading), self._reading.options.columns
+        for role in ["audio", "text", *(["speaker"] if stated and stated.speaker else [])]:
+            if role not in found:
+                raise RowError(
+                    "missing text" if role == "text" else "malformed row",
+                    f"no {role} among {', '.join(names)}. If it is one of these, name it in "
+                    f"data.columns.{role}",
+                )
+        for role, (best, *others) in found.items():
+            if others and bare(others[0]) == bare(best):
+                raise RowError("malformed row", f"two fields are named '{best}'")
+            note = f"the {role} is taken from '{best}', not '{', '.join(others)}' (data.columns)"
+            if others and role in ("audio", "text", "speaker") and note not in self._reading.notes:
+                self._reading.notes.append(note)
+        self._layouts[names] = {role: matches[0] for role, matches in found.items()}
+        return self._layouts[names]
+
+    def __call__(self, record: Mapping[str, Any]) -> Row:
+        names, format = tuple(record), self._reading.format
+        layout = self._layouts.get(names) or self._layout(names)
+        fields = {role: record[name] for role, name in layout.items()}
+        if format == "speechbrain" and isinstance(part := fields["audio"], dict):
+            fields |= {"audio": part.get("file"), "offset": part.get("start")}
+            fields["end"] = part.get("stop")
+        if fields["text"] is None:
+            raise RowError("missing text", f"'{layout['text']}' has no value")
+        for role, value in fields.items():
+            if not (value is None or isinstance(value, str)):
+                raise RowError("malformed row", f"the {role} should be text or a number: {value}")
+        text = fields.pop("text").strip()
+        fields = {role: value.strip() for role, value in fields.items() if value and value.strip()}
+        if "audio" not in fields:
+            raise RowError("malformed row", f"'{layout['audio']}' is empty")
+
+        row: Row = {"audio": fields["audio"], "text": text, "speaker": fields.get("speaker")}
+        if format == "speechbrain":
+            if placeholder := _PLACEHOLDER.match(row["audio"]):
+                row["audio"] = row["audio"][placeholder.end() :]
+            row |= _span_in_samples(fields)
+        elif format == "nemo" or "offset" in fields or "end" in fields:
+            # Elsewhere, a duration alone only describes the file, and in units of its own.
+            row |= _span_in_seconds(fields)
+        offset = row.get("offset_seconds")
+        row["id"] = f"{row['audio']}@{offset}" if offset else row["audio"]
+        if format in ("speechbrain", "table"):  # Others' `id` may number sentences, not clips.
+            row["id"] = fields.get("id", row["id"])
+        return row
+
+
+def _span_in_seconds(fields: Mapping[str, str]) -> Row:
+    offset = number(fields.get("offset", 0), "offset")
+    if "end" in fields:
+        return span(offset, number(fields["end"], "end") - offset)
+    return span(offset, number(fields["duration"], "duration") if "duration" in fields else None)
+
+
+def _span_in_samples(fields: Mapping[str, str]) -> Row:
+    """SpeechBrain reads to the end of the file when `stop` is absent or equals `start`."""
+    start = whole_number(fields.get("offset", 0), "start, in samples,")
+    stop = whole_number(fields.get("end", start), "stop, in samples,")
+    if stop < start:
+        raise RowError("malformed row", f"stop ({stop}) is before start ({start})")
+    return {"samples": (start, stop if stop > start else None)} if stop else {}

@@ -1,0 +1,132 @@
+"""Lhotse's cuts, and its recordings with supervisions. Each supervision is an utterance."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from search_space.inputs.errors import InputError
+from search_space.inputs.schema import as_list
+from trainers.corpora.records import Records, read_records
+from trainers.corpora.rows import Reading, Row, Rows, each_row, number, span, whole_number
+from trainers.corpora.utterance import Problem, RowError
+
+LHOTSE_KEYS = {"supervisions", "tracks", "recording_id", "sources"}
+
+Json = dict[str, Any]
+
+
+def read_lhotse(path: Path, records: Records, keys: set[str], reading: Reading) -> Rows:
+    """Read cuts, or either one of a pair of files named for recordings and supervisions."""
+    if "sources" in keys:
+        partner = _partner(path, "recordings", "supervisions")
+        if partner is None:
+            raise InputError(
+                f"{path}: lists recordings, which have no text. Keep their supervisions beside "
+                "it, under the same name with 'supervisions' for 'recordings'."
+            )
+        return _join(records, read_records(partner)[1], str(path), reading)
+    if "recording_id" in keys:
+        partner = _partner(path, "supervisions", "recordings")
+        where = partner or "a file beside this one, named with 'recordings' for 'supervisions'"
+        return _join(read_records(partner)[1] if partner else iter(()), records, where, reading)
+    return each_row(_supervisions_of(records), lambda entry: _utterance(*entry, reading=reading))
+
+
+def _partner(path: Path, own: str, other: str) -> Path | None:
+    partner = path.with_name(path.name.replace(own, other))
+    return partner if partner != path and partner.is_file() else None
+
+
+@contextmanager
+def _lhotse_fields() -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise RowError("malformed row", f"Lhotse's field {error} is missing") from None
+    except (TypeError, AttributeError) as error:
+        raise RowError("malformed row", f"not laid out as Lhotse writes it ({error})") from None
+
+
+def _join(recordings: Records, supervisions: Records, where: object, reading: Reading) -> Rows:
+    by_id: dict[str, Json] = {}
+    for entry in recordings:
+        if isinstance(entry, Problem):
+            yield entry
+        elif by_id.setdefault(name := str(entry[1].get("id")), entry[1]) is not entry[1]:
+            yield Problem(entry[0], "duplicate id", f"recording '{name}' is already listed")
+
+    def convert(supervision: Json) -> Row:
+        name = str(supervision.get("recording_id"))
+        if name not in by_id:
+            raise RowError("missing recording", f"recording '{name}' is not in {where}")
+        return _utterance(supervision, {"recording": by_id[name]}, reading)
+
+    yield from each_row(supervisions, convert)
+
+
+def _supervisions_of(cuts: Records) -> Iterator[tuple[str, tuple[Json, Json]] | Problem]:
+    for entry in cuts:
+        if isinstance(entry, Problem):
+            yield entry
+            continue
+        origin, cut = entry
+        name = f"cut '{cut.get('id')}'"
+        if "tracks" in cut or cut.get("type") == "PaddingCut":
+            yield Problem(origin, "unsupported audio", f"{name} is mixed or padded as it loads")
+        elif not cut.get("recording"):
+            yield Problem(origin, "missing recording", f"{name} has no audio, at most features")
+        elif not cut.get("supervisions"):
+            yield Problem(origin, "missing text", f"{name} has no supervision, and so no text")
+        else:
+            yield from ((origin, (one, cut)) for one in as_list(cut["supervisions"]))
+
+
+def _utterance(supervision: Json, cut: Json, reading: Reading) -> Row:
+    """A supervision's start counts from its cut's, and both are times after any change of speed."""
+    with _lhotse_fields():
+        if supervision.get("text") is None:
+            raise RowError("missing text", f"supervision '{supervision['id']}' has no text")
+        speed = _speed(cut["recording"])
+        start = number(supervision["start"], "start", signed=True)
+        start = number(round(start + number(cut.get("start", 0), "start"), 6), "start")
+        wanted = _channels(cut.get("channel", supervision.get("channel", 0)))
+        own = [one for one in _channels(supervision.get("channel", wanted)) if one in wanted]
+        return {
+            "id": supervision["id"].strip(),
+            "text": supervision["text"].strip(),
+            "speaker": (supervision.get("speaker") or "").strip() or None,
+            "speed": speed,
+            **span(start * speed, number(supervision["duration"], "duration") * speed),
+            **_audio(cut["recording"], own or wanted, reading),
+        }
+
+
+def _channels(value: Any) -> list[int]:
+    return [whole_number(channel, "channel") for channel in as_list(value)]
+
+
+def _speed(recording: Json) -> float:
+    """Lhotse applies transforms as it loads. Resampling is the front end's job here."""
+    speed = 1.0
+    for transform in recording.get("transforms") or ():
+        if transform["name"] == "Speed":
+            speed *= number(transform["kwargs"]["factor"], "factor")
+        elif transform["name"] != "Resample":
+            raise RowError("unsupported audio", f"it needs Lhotse's {transform['name']} transform")
+    return speed
+
+
+def _audio(recording: Json, channels: list[int], reading: Reading) -> Row:
+    if reading.options.channel in channels:
+        channels = [reading.options.channel]
+    for source in recording["sources"]:
+        held = _channels(source["channels"])
+        if channels == held or (len(channels) == 1 and channels[0] in held):
+            row: Row = {"channel": held.index(channels[0])} if len(channels) == 1 else {}
+            if source["type"] == "command":
+                return row | reading.command(source["source"])
+            if source["type"] != "file":
+                raise RowError("unsupported audio", f"its source is of type '{source['type']}'")
+            return row | {"audio": source["source"].strip()}
+    raise RowError("missing channel", f"no one source has just the channels {channels}; choose one")

@@ -1,0 +1,183 @@
+"""Opening recordings and decoding parts of them. No torch, so a corpus is inspected quickly."""
+
+import hashlib
+import io
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+import soxr
+
+from search_space.storage import digest
+from trainers.corpora.utterance import Recording, RowError, Utterance, counted
+
+MAX_CLIP_SECONDS = 600
+# Manifests round their durations, and codecs disagree on a file's length by a frame or two.
+END_TOLERANCE_SECONDS = 0.1
+
+# libsndfile reads what is left of a WAV file that was cut off, and says so only in its log.
+_CUT_OFF = re.compile(r"^data\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_STREAMED_BYTES = 0x7FFF0000  # A length beyond this is a writer's stand-in for "unknown".
+
+
+class Header(NamedTuple):
+    rate: int
+    channels: int
+    frames: int
+
+    @property
+    def seconds(self) -> float:
+        return self.frames / self.rate
+
+
+def is_file(path: Path) -> bool:
+    """Unlike `Path.is_file`, this also answers for text too long to be a path."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+@contextmanager
+def _blaming(recording: Recording) -> Iterator[None]:
+    try:
+        yield
+    except soundfile.LibsndfileError as error:
+        reason = error.error_string.rstrip(".")
+        raise RowError("unreadable audio", f"{recording}: not readable ({reason})") from error
+    except OSError as error:
+        raise RowError("unreadable audio", f"{recording}: {error.strerror}") from error
+
+
+def _file_of(recording: Recording) -> Path:
+    if not is_file(recording.path):
+        raise RowError("missing audio", f"{recording.path}: no such audio file")
+    return recording.path
+
+
+def _archive_entry(recording: Recording) -> bytes:
+    """Kaldi stores plain WAV. ESPnet stores any encoding after `AUDIO` and a length."""
+    with _file_of(recording).open("rb") as file:
+        size, start = os.fstat(file.fileno()).st_size, recording.archive_offset or 0
+        file.seek(min(start, size))
+        head = file.read(16)
+        if head.startswith(b"RIFF"):
+            length = 8 + int.from_bytes(head[4:8], "little")
+        elif head.startswith(b"AUDIO") and len(head) > 5:
+            start, length = start + 6 + head[5], int.from_bytes(head[6 : 6 + head[5]], "little")
+        else:
+            raise RowError("unreadable audio", f"{recording}: no audio starts at this offset")
+        if start + length > size:
+            raise RowError("unreadable audio", f"{recording}: the archive is cut off")
+        file.seek(start)
+        return file.read(length)
+
+
+def _command_output(recording: Recording) -> bytes:
+    done = subprocess.run(
+        str(recording.command),
+        shell=True,
+        cwd=recording.path,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise RowError("unreadable audio", f"{recording} ended with {done.returncode}: {said}")
+    return done.stdout
+
+
+@contextmanager
+def open_recording(recording: Recording) -> Iterator[soundfile.SoundFile]:
+    with _blaming(recording):
+        source: Path | io.BytesIO
+        if recording.command:
+            source = io.BytesIO(_command_output(recording))
+        elif recording.archive_offset is not None:
+            source = io.BytesIO(_archive_entry(recording))
+        else:
+            source = _file_of(recording)
+            if source.suffix.lower() == ".raw":
+                raise RowError("unreadable audio", f"{recording}: raw samples state no rate")
+        file = soundfile.SoundFile(source)
+    with file:
+        cut = None if recording.command else _CUT_OFF.search(file.extra_info)
+        if cut and int(cut[1]) < _STREAMED_BYTES:
+            lost = (int(cut[1]) / max(1, int(cut[2])) - 1) * max(1, file.frames) / file.samplerate
+            if lost > END_TOLERANCE_SECONDS:
+                reason = f"cut off after {int(cut[2]):,} of {int(cut[1]):,} bytes"
+                raise RowError("unreadable audio", f"{recording}: {reason}")
+        yield file
+
+
+def read_header(recording: Recording) -> Header:
+    with open_recording(recording) as file:
+        return Header(file.samplerate, file.channels, file.frames)
+
+
+def clip_seconds(utterance: Utterance, header: Header) -> float:
+    """Return how long an utterance lasts, after checking that its recording can supply it."""
+    start, duration, channel, speed = utterance.excerpt
+    end = max(start, header.seconds) if duration is None else start + duration
+    if channel is not None and channel >= header.channels:
+        reason = f"has {counted(header.channels, 'channel')}, so no channel {channel}"
+        raise RowError("missing channel", f"{utterance.recording}: {reason}")
+    if (start and start >= header.seconds) or end > header.seconds + END_TOLERANCE_SECONDS:
+        reason = f"lasts {header.seconds:.2f} s, but the span needs {end:.2f} s"
+        raise RowError("span past the end", f"{utterance.recording}: {reason}")
+    seconds = (min(end, header.seconds) - start) / speed
+    if seconds > MAX_CLIP_SECONDS:
+        reason = f"the clip lasts {seconds:,.0f} s, and the limit is {MAX_CLIP_SECONDS} s"
+        raise RowError("clip too long", f"{utterance.recording}: {reason}")
+    return seconds
+
+
+def decode(file: soundfile.SoundFile, utterance: Utterance, sample_rate: int | None) -> np.ndarray:
+    """Return (samples,) of one channel or the mean of all, at `sample_rate` if one is given."""
+    rate, recording = file.samplerate, utterance.recording
+    seconds = clip_seconds(utterance, Header(rate, file.channels, file.frames)) * utterance.speed
+    start = round(utterance.offset_seconds * rate)
+    with _blaming(recording):
+        if file.seekable():
+            file.seek(start)
+        else:  # Telephone codecs such as GSM.
+            file.read(start, "int16")
+        block = file.read(round(seconds * rate), "float32", always_2d=True)
+    if len(block) / rate < seconds - END_TOLERANCE_SECONDS:
+        reason = f"decodes to {len(block) / rate:.2f} s of the {seconds:.2f} s that it states"
+        raise RowError("unreadable audio", f"{recording}: {reason}")
+    channel = 0 if file.channels == 1 else utterance.channel
+    samples = block.mean(axis=1) if channel is None else np.ascontiguousarray(block[:, channel])
+    if not np.isfinite(samples).all():
+        raise RowError("unreadable audio", f"{recording}: holds samples that are not finite")
+    if sample_rate in (None, rate * utterance.speed) or not len(samples):
+        return samples
+    return soxr.resample(samples, rate * utterance.speed, sample_rate)
+
+
+def _files_named(recording: Recording) -> dict[str, Path]:
+    paths = {word: recording.path / word.strip("'\"") for word in str(recording.command).split()}
+    return {word: path for word, path in paths.items() if is_file(path)}
+
+
+def stamp(recording: Recording) -> str:
+    """Changes when a recording is moved or rewritten, and costs no reading."""
+    with _blaming(recording):
+        files = _files_named(recording).values() if recording.command else [_file_of(recording)]
+        times = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
+    return digest([str(recording.path), *recording[1:], times], 24)
+
+
+def checksum(recording: Recording) -> str:
+    """Changes with the content alone. A command's is that of its words and the files it names."""
+    with _blaming(recording):
+        if recording.command:
+            sums = {word: checksum(Recording(at)) for word, at in _files_named(recording).items()}
+            return digest([sums.get(word, word) for word in recording.command.split()], 16)
+        if recording.archive_offset is not None:
+            return hashlib.sha256(_archive_entry(recording)).hexdigest()[:16]
+        with recording.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
