@@ -1,32 +1,26 @@
-"""Features computed once per corpus, and memory-mapped by every trial."""
+"""Features computed once per utterance, and memory-mapped by every trial."""
 
-import hashlib
-import json
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
-import joblib
 import numpy as np
-import platformdirs
+import torch
 
 from search_space.inputs.errors import InputError
 from search_space.specs.frontend import Frontend
-from search_space.storage import digest, replacing, write_text
-from trainers.corpora.audio import read_audio
-from trainers.corpora.utterance import Utterance
+from search_space.storage import digest
+from trainers.corpora.recordings import checksum
+from trainers.corpora.utterance import Problem, RowError, Utterance
+from trainers.data.clips import Clip
 from trainers.data.features import compute_features
+from trainers.data.parallel import Progress, decode_each
+from trainers.data.store import Shelf, default_cache_dir
 
-_VERSION = 1  # Raise it when the features or the files' layout change.
-
-Progress = Callable[[int, int], None]  # Utterances done, and their total.
-
-
-def default_cache_dir() -> Path:
-    chosen = os.environ.get("BRANCHSWEEP_CACHE_DIR")
-    return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("branchsweep")
+__all__ = ["Cached", "Progress", "cache_features", "default_cache_dir"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,68 +28,73 @@ class Cached:
     """Where one utterance's features are. Small enough to send to a worker."""
 
     file: Path
-    start: int
+    start_byte: int
     steps: int
     size: int
     seconds: float
-    checksum: str  # Of the audio file, so that moved data can be told from changed data.
+    checksum: str  # Of the recording, so that moved data can be told from changed data.
 
     def load(self) -> np.ndarray:
         """(steps, size), read-only."""
         if not self.steps:
             return np.zeros((0, self.size), np.float32)
-        return _mapped(self.file).reshape(-1, self.size)[self.start : self.start + self.steps]
+        return np.ndarray((self.steps, self.size), np.float32, _mapped(self.file), self.start_byte)
 
 
-@lru_cache(maxsize=256)
-def _mapped(file: Path) -> np.ndarray:
-    return np.asarray(np.memmap(file, dtype=np.float32, mode="r"))
+@lru_cache(maxsize=128)  # Each holds a file descriptor.
+def _mapped(file: Path) -> np.memmap:
+    try:
+        return np.memmap(file, mode="r")
+    except FileNotFoundError as error:
+        raise InputError(
+            f"{file}: gone from the cache. Run again to restore it. On several machines, "
+            "data.cache_dir must be a folder that they share."
+        ) from error
 
 
 def cache_features(
-    utterances: Sequence[Utterance], frontend: Frontend, folder: Path, progress: Progress
-) -> list[Cached]:
-    """Return each utterance's features, computing them only if the cache lacks them."""
-    settings = frontend.model_dump(exclude={"normalization"})
-    key = digest([_VERSION, settings, [_identify(utterance) for utterance in utterances]], 24)
-    values, index = folder / f"{key}.f32", folder / f"{key}.json"
-    if not (index.exists() and values.exists()):
-        rows, start = [], 0
-        with replacing(values) as scratch, scratch.open("wb") as file:
-            for features, seconds, checksum in _extract(utterances, frontend):
-                file.write(features.tobytes())
-                rows.append([start, len(features), frontend.size, seconds, checksum])
-                start += len(features)
-                progress(len(rows), len(utterances))
-        write_text(index, json.dumps(rows))
-    return [Cached(values, *row) for row in json.loads(index.read_bytes())]
+    clips: Sequence[Clip], frontend: Frontend, folder: Path, progress: Progress
+) -> list[Cached | Problem]:
+    """Return each clip's features, computing only those that the cache lacks."""
+    keys = [digest([clip.stamp, clip.utterance.excerpt], 24) for clip in clips]
+    utterances = {key: clip.utterance for key, clip in zip(keys, clips, strict=True)}
+    shelf = Shelf(folder, "features", frontend.model_dump(exclude={"normalization"}), utterances)
+    errors: dict[str, RowError] = {}
+    checksum_once = cache(checksum)
+
+    def extract(row: Utterance, samples: np.ndarray) -> tuple[list[Any], bytes]:
+        features = compute_features(torch.from_numpy(samples), frontend).numpy()
+        seconds = len(samples) / frontend.sample_rate
+        return [*features.shape, seconds, checksum_once(row.recording)], features.tobytes()
+
+    def compute(missing: Sequence[str]) -> Iterator[tuple[str, list[Any], bytes]]:
+        rows, had = [utterances[key] for key in missing], len(utterances) - len(missing)
+        with closing(decode_each(rows, frontend.sample_rate, extract)) as results:
+            for done, (index, result) in enumerate(results, start=had + 1):
+                if isinstance(result, RowError):
+                    errors[missing[index]] = result
+                else:
+                    yield missing[index], *result
+                progress(done, len(utterances))
+
+    if shelf.missing:
+        progress(len(shelf.entries), len(utterances))
+        with shelf.turn(), _one_thread_per_transform():
+            shelf.add(compute(shelf.missing))
+    return [
+        errors[key].at(clip.utterance.origin)
+        if key in errors
+        else Cached(shelf.entries[key][0], *shelf.entries[key][1])
+        for key, clip in zip(keys, clips, strict=True)
+    ]
 
 
-def _identify(utterance: Utterance) -> list[object]:
+@contextmanager
+def _one_thread_per_transform() -> Iterator[None]:
+    """Every core already has an utterance, so torch's own threads would only contend."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     try:
-        stat = utterance.audio.stat()
-    except OSError as error:
-        raise InputError(f"{utterance.origin}: {utterance.audio}: {error.strerror}") from error
-    span = utterance.offset_seconds, utterance.duration_seconds
-    return [str(utterance.audio), stat.st_size, stat.st_mtime_ns, *span]
-
-
-def _extract(
-    utterances: Sequence[Utterance], frontend: Frontend
-) -> Iterator[tuple[np.ndarray, float, str]]:
-    @cache
-    def checksum(path: Path) -> str:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-    def extract(utterance: Utterance) -> tuple[np.ndarray, float, str]:
-        span = utterance.offset_seconds, utterance.duration_seconds
-        try:
-            samples = read_audio(utterance.audio, frontend.sample_rate, *span)
-        except InputError as error:
-            raise InputError(f"{utterance.origin}: {error}") from None
-        features = compute_features(samples, frontend).numpy()
-        return features, len(samples) / frontend.sample_rate, checksum(utterance.audio)
-
-    pool = joblib.Parallel(n_jobs=-1, backend="threading", return_as="generator")
-    return pool(map(joblib.delayed(extract), utterances))
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,21 +1,26 @@
 """The prepared data that every job of a sweep shares."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import combinations, islice
 from pathlib import Path
 from typing import Any
 
-from search_space.inputs.errors import InputError, warn
+from search_space.inputs.errors import InputError
 from search_space.specs.frontend import Frontend
 from search_space.specs.stems import Stem
 from search_space.storage import digest
-from trainers.corpora.formats import read_corpus
-from trainers.corpora.utterance import Utterance
-from trainers.data.cache import Cached, Progress, cache_features, default_cache_dir
+from trainers.corpora.utterance import Problem, Utterance, counted
+from trainers.data.cache import Cached, cache_features
+from trainers.data.clips import Clip, describe_audio
 from trainers.data.config import DataConfig
-from trainers.data.splits import hold_out
-from trainers.data.text import normalize_text, tidy_spaces
+from trainers.data.parallel import Progress
+from trainers.data.selection import Findings, select_clips
+from trainers.data.splits import Stretch, find_shared, speaker_of
+from trainers.data.store import default_cache_dir
 from trainers.data.tokens import Tokens, outputs_needed
+from trainers.data.vocabulary import make_tokens
 from trainers.training.recipe import Recipe
 
 
@@ -34,7 +39,14 @@ class Example:
     def content(self) -> list[object]:
         """What it holds, wherever its files are."""
         row, checksum = self.utterance, next(iter(self.features.values())).checksum
-        return [checksum, row.offset_seconds, row.duration_seconds, row.text, row.speaker]
+        return [checksum, *row.excerpt, row.text, row.speaker]
+
+    @property
+    def stretch(self) -> Stretch:
+        """The part of a signal that it covers, under whatever name that is stored."""
+        row, checksum = self.utterance, next(iter(self.features.values())).checksum
+        start = row.offset_seconds
+        return (checksum, row.channel or 0), start, start + self.seconds * row.speed
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,8 @@ class Dataset:
     left_out: Sequence[Example]  # Of training, for having too few frames for their tokens.
     tokens: Tokens
     normalize_text: bool
+    skipped: Sequence[Problem] = ()
+    notes: Sequence[str] = ()
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -53,6 +67,8 @@ class Dataset:
             "tests": {name: _describe(examples) for name, examples in self.tests.items()},
             "left_out": len(self.left_out),
             "tokens": len(self.tokens),
+            "skipped": len(self.skipped),
+            "notes": list(self.notes),
         }
 
     @property
@@ -62,7 +78,7 @@ class Dataset:
         return {
             name: f"{len(examples)} utterances ({digest([row.content for row in examples])})"
             for name, examples in splits.items()
-        }
+        } | {"tokens": self.tokens.fingerprint}
 
 
 def _describe(examples: Sequence[Example]) -> dict[str, Any]:
@@ -70,7 +86,7 @@ def _describe(examples: Sequence[Example]) -> dict[str, Any]:
         "utterances": len(examples),
         "seconds": round(sum(example.seconds for example in examples), 2),
         "words": sum(len(example.utterance.text.split()) for example in examples),
-        "speakers": len({example.utterance.speaker for example in examples} - {None}),
+        "speakers": len({speaker_of(example.utterance) for example in examples} - {None}),
     }
 
 
@@ -86,32 +102,25 @@ def prepare_data(
     that they stay comparable. Dev and test lose nothing.
     """
     frontends = list(dict.fromkeys(frontend for frontend, _ in inputs))
-    folder = config.cache_dir or default_cache_dir()
-    clean = normalize_text if config.normalize_text else tidy_spaces
+    folder, findings = config.cache_dir or default_cache_dir(), Findings()
+    clips = select_clips(config, folder, progress, findings)
+    sets = _with_features(clips, frontends, folder, progress, findings)
+    if not all(sets.values()):
+        raise findings.refusal(can_skip=False)
+    findings.settle(config.skip_bad_rows)
+    rates = {frontend.sample_rate for frontend in frontends}
+    findings.notes += describe_audio([clip for chosen in clips.values() for clip in chosen], rates)
+    for key, examples in sets.items():
+        empty = sum(not example.utterance.text for example in examples)
+        if empty == len(examples):
+            raise InputError(f"{_label(key)}: every transcript is empty")
+        if empty:
+            findings.notes.append(f"{_label(key)} has {counted(empty, 'empty transcript')}.")
 
-    def load(paths: Sequence[Path], split: str) -> list[Example]:
-        examples = []
-        for path in paths:
-            rows = [replace(row, text=clean(row.text)) for row in read_corpus(path, split)]
-            cached = [cache_features(rows, frontend, folder, progress) for frontend in frontends]
-            examples += [
-                Example(row, dict(zip(frontends, features, strict=True)))
-                for row, *features in zip(rows, *cached, strict=True)
-            ]
-        return examples
-
-    train = load(config.train, "train")
-    if config.dev:
-        dev = load(config.dev, "dev")
-    else:
-        held = hold_out([row.utterance for row in train], config.dev_fraction, config.split_seed)
-        dev, train = _partition(train, held)
-    tests = {name: load(paths, "test") for name, paths in config.test.items()}
-    for key, examples in [("train", train), ("dev", dev), *(("test", t) for t in tests.values())]:
-        if not any(example.utterance.text for example in examples):
-            raise InputError(f"data.{key}: every transcript is empty")
-
-    tokens = Tokens.learn(example.utterance.text for example in train)
+    train, dev = sets.pop("train"), sets.pop("dev")
+    _report_shared({"train": train, "dev": dev, **sets}, findings)
+    tokens = make_tokens(config.tokens, [row.utterance for row in train], findings.caution)
+    _report_unseen({"dev": dev, **sets}, tokens, findings)
     train, left_out = _partition(train, [_fits(row, tokens, recipe, inputs) for row in train])
     if left_out:
         problem = (
@@ -121,8 +130,61 @@ def prepare_data(
         cure = "Raise train.outputs_per_second, or check the transcripts."
         if not train:
             raise InputError(f"{problem}. {cure}")
-        warn(f"{problem}, and are left out for every architecture. {cure}")
-    return Dataset(train, dev, tests, left_out, tokens, config.normalize_text)
+        findings.caution(f"{problem}, and are left out for every architecture. {cure}")
+    tests = {key.removeprefix("test."): examples for key, examples in sets.items()}
+    skipped, notes = findings.problems, findings.notes
+    return Dataset(train, dev, tests, left_out, tokens, config.normalize_text, skipped, notes)
+
+
+def _label(key: str) -> str:
+    return "data.test" if key == "test.test" else f"data.{key}"
+
+
+def _with_features(
+    clips: Mapping[str, Sequence[Clip]],
+    frontends: Sequence[Frontend],
+    folder: Path,
+    progress: Progress,
+    findings: Findings,
+) -> dict[str, list[Example]]:
+    """Extract all splits in one pass per front end. A clip that will not decode is a bad row."""
+    everything = [clip for chosen in clips.values() for clip in chosen]
+    columns = [cache_features(everything, frontend, folder, progress) for frontend in frontends]
+    rows = zip(everything, *columns, strict=True)
+    sets: dict[str, list[Example]] = {key: [] for key in clips}
+    for key, chosen in clips.items():
+        for clip, *results in islice(rows, len(chosen)):
+            if failed := [result for result in results if isinstance(result, Problem)]:
+                findings.problems.append(failed[0])
+            else:
+                features = dict(zip(frontends, results, strict=True))
+                sets[key].append(Example(clip.utterance, features))
+    return sets
+
+
+def _report_shared(sets: Mapping[str, Sequence[Example]], findings: Findings) -> None:
+    for (seen_key, seen), (key, scored) in combinations(sets.items(), 2):
+        if seen_key not in ("train", "dev"):
+            continue
+        if pairs := find_shared((row.stretch for row in seen), [row.stretch for row in scored]):
+            one, other = scored[pairs[0][0]].utterance, seen[pairs[0][1]].utterance
+            findings.caution(
+                f"{_label(key)} shares audio with {_label(seen_key)} in {len(pairs):,} of its "
+                f"{len(scored):,} utterances (first: {one.origin} and {other.origin}), so its "
+                "error rates will be too low."
+            )
+
+
+def _report_unseen(
+    sets: Mapping[str, Sequence[Example]], tokens: Tokens, findings: Findings
+) -> None:
+    for key, examples in sets.items():
+        words = Counter(word for example in examples for word in example.utterance.text.split())
+        if unseen := sum(count for word, count in words.items() if not tokens.can_spell(word)):
+            findings.notes.append(
+                f"The tokens cannot spell {unseen:,} of the {words.total():,} words in "
+                f"{_label(key)}, which will count as errors."
+            )
 
 
 def _fits(

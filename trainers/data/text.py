@@ -2,18 +2,45 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 _INNER_APOSTROPHE = re.compile(r"(?<=\w)['’](?=\w)")
 
 
-def normalize_text(text: str) -> str:
-    """Compose (NFC), lower the case, and turn punctuation into spaces, except as in `don't`."""
+def clean_text(text: str, normalize: bool, symbols: Sequence[str] = ()) -> str:
+    """Return a transcript as it is trained on and scored."""
+    return normalize_text(text, symbols) if normalize else tidy_spaces(text)
+
+
+def normalize_text(text: str, symbols: Sequence[str] = ()) -> str:
+    """Compose (NFC), lower the case, and turn punctuation into spaces, except as in `don't`.
+
+    `symbols` stay as they are written.
+    """
+    pieces = split_at_symbols(text, symbols)
+    pieces[::2] = map(_normalize, pieces[::2])
+    return tidy_spaces("".join(pieces))
+
+
+def split_at_symbols(text: str, symbols: Sequence[str]) -> list[str]:
+    """Return plain text and symbols in turn, starting with plain text. The longest symbol wins."""
+    if not symbols:
+        return [text]
+    return re.split(f"({'|'.join(map(re.escape, sorted(symbols, key=len, reverse=True)))})", text)
+
+
+class _PunctuationToSpace(dict[int, int]):
+    def __missing__(self, code: int) -> int:
+        self[code] = ord(" ") if unicodedata.category(chr(code))[0] == "P" else code
+        return self[code]
+
+
+_SPACED = _PunctuationToSpace()
+
+
+def _normalize(text: str) -> str:
     pieces = _INNER_APOSTROPHE.split(unicodedata.normalize("NFC", text.lower()))
-    return tidy_spaces("'".join(map(_without_punctuation, pieces)))
-
-
-def _without_punctuation(text: str) -> str:
-    return "".join(" " if unicodedata.category(char)[0] == "P" else char for char in text)
+    return "'".join(piece.translate(_SPACED) for piece in pieces)
 
 
 def tidy_spaces(text: str) -> str:

@@ -3,13 +3,15 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 
 from search_space.inputs.errors import InputError
 from search_space.specs.files import load_architecture, save_architecture
 from search_space.storage import replacing, write_text
-from trainers.data.tokens import Tokens
+from trainers.data.pieces import Pieces
+from trainers.data.tokens import Tokens, Words
 from trainers.models.recognizer import Recognizer
 
 FORMAT = 1
@@ -21,19 +23,57 @@ def save_model(model: Recognizer, folder: Path, *, normalize_text: bool) -> None
     weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
     with replacing(folder / "weights.safetensors") as scratch:
         scratch.write_bytes(safetensors.torch.save(weights))
-    settings = {"format": FORMAT, "normalize_text": normalize_text, "tokens": model.tokens.symbols}
+    tokens = model.tokens
+    if isinstance(tokens, Pieces):
+        with replacing(folder / "tokens.model") as scratch:
+            scratch.write_bytes(tokens.model)
+    settings = {
+        "format": FORMAT,
+        "normalize_text": normalize_text,
+        "token_kind": tokens.kind,
+        "whole_symbols": tokens.whole,
+        "tokens": tokens.symbols,
+    }
     write_text(folder / "model.json", json.dumps(settings, ensure_ascii=False))
 
 
 def load_model(folder: str | os.PathLike[str]) -> Recognizer:
     """Load a trained model onto the CPU, in the mode that its architecture file names."""
     folder = Path(folder)
-    if not (folder / "model.json").is_file():
-        raise InputError(f"{folder}: not a model folder (it has no model.json)")
-    settings = json.loads((folder / "model.json").read_bytes())
-    if settings["format"] > FORMAT:
-        raise InputError(f"{folder}: saved by a newer release. Upgrade Branchsweep.")
+    settings = read_settings(folder)
     architecture = load_architecture(folder / "architecture.yaml")
-    model = Recognizer(architecture, Tokens(tuple(settings["tokens"])))
-    model.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
+    model = Recognizer(architecture, _load_tokens(folder, settings))
+    weights = folder / "weights.safetensors"
+    try:
+        model.load_state_dict(safetensors.torch.load_file(weights))
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{weights}: missing or damaged ({error}). Copy it again.") from error
+    except RuntimeError as error:
+        raise InputError(f"{weights}: does not match architecture.yaml. {error}") from error
     return model.in_mode(architecture.mode)
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """Return `model.json`, whose `normalize_text` and `whole_symbols` say how to clean text."""
+    path = folder / "model.json"
+    if not path.is_file():
+        if all((folder / name).is_file() for name in ("architecture.yaml", "weights.safetensors")):
+            raise InputError(
+                f"{folder}: an imported encoder without a head (it has no model.json), so it "
+                "cannot transcribe yet. Set train.init to this folder to start training from it."
+            )
+        raise InputError(f"{folder}: not a model folder (it has no model.json)")
+    try:
+        settings = {"token_kind": Tokens.kind, "whole_symbols": []} | json.loads(path.read_bytes())
+        if settings["format"] <= FORMAT:
+            return settings | {"tokens": tuple(settings["tokens"])}
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: damaged ({error}). Copy it again.") from error
+    raise InputError(f"{folder}: saved by a newer release. Upgrade Branchsweep.")
+
+
+def _load_tokens(folder: Path, settings: dict[str, Any]) -> Tokens:
+    whole = tuple(settings["whole_symbols"])
+    if settings["token_kind"] == Pieces.kind:
+        return Pieces.read(folder / "tokens.model", whole)
+    return (Words if settings["token_kind"] == Words.kind else Tokens)(settings["tokens"], whole)
