@@ -16,7 +16,7 @@ from trainers.data.cache import Cached, cache_features
 from trainers.data.clips import Clip, describe_audio
 from trainers.data.config import DataConfig
 from trainers.data.parallel import Progress
-from trainers.data.selection import Findings, select_clips
+from trainers.data.selection import Findings, read_clips, select_clips
 from trainers.data.splits import Stretch, find_shared, speaker_of
 from trainers.data.store import default_cache_dir
 from trainers.data.tokens import Tokens, outputs_needed
@@ -102,14 +102,8 @@ def prepare_data(
     that they stay comparable. Dev and test lose nothing.
     """
     frontends = list(dict.fromkeys(frontend for frontend, _ in inputs))
-    folder, findings = config.cache_dir or default_cache_dir(), Findings()
-    clips = select_clips(config, folder, progress, findings)
-    sets = _with_features(clips, frontends, folder, progress, findings)
-    if not all(sets.values()):
-        raise findings.refusal(can_skip=False)
-    findings.settle(config.skip_bad_rows)
-    rates = {frontend.sample_rate for frontend in frontends}
-    findings.notes += describe_audio([clip for chosen in clips.values() for clip in chosen], rates)
+    findings = Findings()
+    sets = _load(config, frontends, progress, findings)
     for key, examples in sets.items():
         empty = sum(not example.utterance.text for example in examples)
         if empty == len(examples):
@@ -140,26 +134,41 @@ def _label(key: str) -> str:
     return "data.test" if key == "test.test" else f"data.{key}"
 
 
-def _with_features(
-    clips: Mapping[str, Sequence[Clip]],
-    frontends: Sequence[Frontend],
-    folder: Path,
-    progress: Progress,
-    findings: Findings,
+def _load(
+    config: DataConfig, frontends: Sequence[Frontend], progress: Progress, findings: Findings
 ) -> dict[str, list[Example]]:
-    """Extract all splits in one pass per front end. A clip that will not decode is a bad row."""
-    everything = [clip for chosen in clips.values() for clip in chosen]
-    columns = [cache_features(everything, frontend, folder, progress) for frontend in frontends]
-    rows = zip(everything, *columns, strict=True)
-    sets: dict[str, list[Example]] = {key: [] for key in clips}
-    for key, chosen in clips.items():
-        for clip, *results in islice(rows, len(chosen)):
-            if failed := [result for result in results if isinstance(result, Problem)]:
-                findings.problems.append(failed[0])
+    """If a chosen clip will not decode and may be skipped, choose again as if it were not there."""
+    folder = config.cache_dir or default_cache_dir()
+    read = read_clips(config, folder, progress, findings)
+    while True:
+        chosen, notes = select_clips(read, config)
+        clips = [clip for part in chosen.values() for clip in part]
+        examples, failed = _extract(clips, frontends, folder, progress)
+        if not failed:
+            break
+        findings.problems += failed.values()
+        read = {key: [clip for clip in part if clip not in failed] for key, part in read.items()}
+        if not (config.skip_bad_rows and all(read.values())):
+            raise findings.refusal(can_skip=all(read.values()))
+    findings.count_skipped()
+    findings.notes += notes + describe_audio(clips, {spec.sample_rate for spec in frontends})
+    remaining = iter(examples)
+    return {key: list(islice(remaining, len(part))) for key, part in chosen.items()}
+
+
+def _extract(
+    clips: Sequence[Clip], frontends: Sequence[Frontend], folder: Path, progress: Progress
+) -> tuple[list[Example], dict[Clip, Problem]]:
+    features: list[dict[Frontend, Cached]] = [{} for _ in clips]
+    failed = {}
+    for frontend in frontends:
+        results = cache_features(clips, frontend, folder, progress)
+        for clip, own, result in zip(clips, features, results, strict=True):
+            if isinstance(result, Problem):
+                failed[clip] = result
             else:
-                features = dict(zip(frontends, results, strict=True))
-                sets[key].append(Example(clip.utterance, features))
-    return sets
+                own[frontend] = result
+    return [Example(clip.utterance, own) for clip, own in zip(clips, features, strict=True)], failed
 
 
 def _report_shared(sets: Mapping[str, Sequence[Example]], findings: Findings) -> None:

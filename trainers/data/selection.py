@@ -1,6 +1,6 @@
 """Which utterances a sweep uses: read, checked, split and cut down, before any is decoded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
@@ -37,10 +37,7 @@ class Findings:
         listing = f"{counted(len(problems), 'bad row')}:\n{describe_problems(problems)}"
         return InputError(listing + (cure if can_skip else ""))
 
-    def settle(self, skip: bool) -> None:
-        """Refuse the bad rows, or count them as skipped."""
-        if self.problems and not skip:
-            raise self.refusal()
+    def count_skipped(self) -> None:
         if self.problems:
             kinds = "; ".join(
                 f"{kind}: {len(found):,}, first at {found[0].origin}"
@@ -49,10 +46,10 @@ class Findings:
             self.caution(f"Skipped {counted(len(self.problems), 'bad row')} ({kinds}).")
 
 
-def select_clips(
+def read_clips(
     config: DataConfig, cache_dir: Path, progress: Progress, findings: Findings
 ) -> dict[str, list[Clip]]:
-    """Return the clips of `train`, `dev` and each `test.NAME`, with their text cleaned."""
+    """Return the clips of `train`, any `dev` and each `test.NAME`, with their text cleaned."""
     corpora = {"train": config.train} | ({"dev": config.dev} if config.dev else {})
     corpora |= {f"test.{name}": paths for name, paths in config.test.items()}
     rows = {key: _read(paths, key, config, findings) for key, paths in corpora.items()}
@@ -66,26 +63,33 @@ def select_clips(
         if _seconds(clips) <= _DECODED_BEFORE_REFUSING_SECONDS:
             findings.problems += check_samples(clips, progress)[1]
         raise findings.refusal(can_skip=usable)
+    return sets
 
+
+def select_clips(
+    read: Mapping[str, list[Clip]], config: DataConfig
+) -> tuple[dict[str, list[Clip]], list[str]]:
+    """Return the clips to use and notes on them. Dev comes first, so limits do not change it."""
+    sets, notes = dict(read), []
     if not config.dev:
         pool = sets["train"]
         held = hold_out([clip.utterance for clip in pool], config.dev_fraction, config.split_seed)
         sets["dev"] = list(compress(pool, held))
         sets["train"] = [clip for clip, is_dev in zip(pool, held, strict=True) if not is_dev]
         if unnamed := sum(clip.utterance.speaker is None for clip in pool):
-            findings.notes.append(
+            notes.append(
                 f"No speaker is named for {counted(unnamed, 'utterance')}, so voices in dev may "
                 "also be in train."
             )
-    sets["train"] = _within_durations(sets["train"], config, findings.notes.append)
+    sets["train"] = _within_durations(sets["train"], config, notes.append)
     for split, key in [("train", "max_hours"), ("dev", "max_dev_hours")]:
-        sets[split] = _within_hours(sets[split], split, key, config, findings.notes.append)
+        sets[split] = _within_hours(sets[split], split, key, config, notes.append)
     if config.max_hours and _seconds(sets["dev"]) > _seconds(sets["train"]):
-        findings.caution(
+        notes.append(
             f"Dev ({_hours(sets['dev'])}) is longer than train ({_hours(sets['train'])}), and is "
             "scored after every epoch. data.max_dev_hours takes a subset of it."
         )
-    return sets
+    return sets, notes
 
 
 def _read(

@@ -36,10 +36,10 @@ def hold_out(utterances: Sequence[Utterance], fraction: float, seed: int) -> lis
     """
     firsts: dict[str, int] = {}
     alone = [firsts.setdefault(_original(row.id), index) for index, row in enumerate(utterances)]
-    if len(firsts) < 2:
-        raise InputError("data.train: one utterance is too few to hold a dev set out of")
     groups = [speaker_of(row) or own for row, own in zip(utterances, alone, strict=True)]
-    if len(set(groups)) == 1:
+    if len(set(groups)) < 2:
+        if len(firsts) < 2:
+            raise InputError("data.train: one utterance is too few to hold a dev set out of")
         warn("data.train has one speaker, so dev holds out utterances rather than speakers")
         groups = list(alone)
     ranked = sorted(set(groups), key=lambda group: digest([seed, group]))
@@ -54,11 +54,8 @@ def take_subset(
 
     With one seed, a smaller subset lies within a larger one.
     """
-    # Not by id, which may be a path that changes when the corpus moves.
-    ranks = [
-        digest([seed, row.speaker, row.text, round(length, 2)])
-        for row, length in zip(utterances, seconds, strict=True)
-    ]
+    # By position, since an id may be a path that changes when the corpus moves.
+    ranks = [digest([seed, "subset", index]) for index in range(len(utterances))]
     waiting = defaultdict(list)
     for index in sorted(range(len(utterances)), key=ranks.__getitem__, reverse=True):
         waiting[speaker_of(utterances[index]) or ""].append(index)
