@@ -285,6 +285,28 @@ def test_tables_as_people_save_them(tmp_path, text):
     ]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a|"1, x|"one, x|\nb|two|two|',
+        'a,"""1, x","""one, x"\nb,two,two',
+        '"a"|"""one, x"\n"b"|"two"',
+        'a\t"one, x\nb\ttwo',
+    ],
+)
+def test_ljspeech_as_people_save_it(tmp_path, text):
+    audio = write_audio(tmp_path / "wavs/a.wav")
+    rows = read_corpus(write(tmp_path / "metadata.csv", text))
+    assert (rows[0].audio, [row.text for row in rows]) == (audio, ['"one, x', "two"])
+
+
+def test_half_a_span_or_half_a_sentence_is_not_guessed_at(tmp_path):
+    write_audio(tmp_path / "wavs/a.wav")
+    for text in ("path,text,start,end\na.wav,x,,2", "a,one\nb,two, three"):
+        corpus = scan(write(tmp_path / "metadata.csv", text))
+        assert places(corpus.problems) == [("metadata.csv:2", "malformed row")]
+
+
 def test_broken_quoting_costs_only_its_own_row(tmp_path):
     text = (
         'path,text\na.wav,"open\nb.wav,fine\nc.wav,closes"\nd.wav,one, two\ne.wav,"x\ny"\nf.wav\n'

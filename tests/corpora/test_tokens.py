@@ -28,7 +28,7 @@ SYMBOLS = ("<unk>", "[NOISE]")
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ("Don’t\tSTOP -- 'now'!", "don't stop now"),
+        ("Don’t\tSTOP -- 'now'!\0", "don't stop now"),
         ("Cafe\u0301, STRAẞE", "café straße"),
         ("«Привет», Йод!", "привет йод"),
         ("नमस्ते, दुनिया।", "नमस्ते दुनिया"),

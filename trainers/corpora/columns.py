@@ -77,9 +77,11 @@ class RowMaker:
             if not (value is None or isinstance(value, str)):
                 raise RowError("malformed row", f"the {role} should be text or a number: {value}")
         text = fields.pop("text").strip()
-        fields = {role: value.strip() for role, value in fields.items() if value and value.strip()}
+        fields = {role: kept for role, value in fields.items() if value and (kept := value.strip())}
         if "audio" not in fields:
             raise RowError("malformed row", f"'{layout['audio']}' is empty")
+        if "end" in fields and "offset" in layout and "offset" not in fields:
+            raise RowError("malformed row", f"'{layout['offset']}' is empty, but there is an end")
 
         row: Row = {"audio": fields["audio"], "text": text, "speaker": fields.get("speaker")}
         if format == "speechbrain":

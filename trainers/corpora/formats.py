@@ -1,6 +1,8 @@
 """Reading a corpus in any format."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -70,6 +72,19 @@ def read_corpus(path: Path, split: str = "train") -> list[Utterance]:
     return corpus.utterances
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Rows form no cycles, and searching a large corpus for some takes a third of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def scan_corpus(source: Source, split: str | None, allow_commands: bool = False) -> Corpus:
     """Read the good rows, and gather the bad ones. A `split` of None keeps rows of every split."""
     if not source.path.exists():
@@ -170,10 +185,12 @@ def _finish(
     """Make utterances of rows, and add to `problems` those that repeat an id."""
     utterances, seen, header = [], set[str](), cache(read_header)
     first_at = {row["id"]: row["origin"] for row in reversed(rows)}
+    folder = cache(root.joinpath)  # Parsing paths is slow, and clips share their folders.
     for row in rows:
         row.pop("split", None)
         row.setdefault("channel", channel)
-        row["audio"] = root / _as_path(row["audio"])
+        parent, slash, file = _as_path(row["audio"]).rpartition("/")
+        row["audio"] = folder(parent + slash) / file
         try:
             if (name := row["id"]) in seen:
                 raise RowError("duplicate id", f"'{name}' is already at {first_at[name]}")

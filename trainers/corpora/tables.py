@@ -8,6 +8,7 @@ from pathlib import Path
 
 from search_space.inputs.errors import InputError
 from trainers.corpora.columns import RowMaker, bare, find_columns
+from trainers.corpora.recordings import is_file
 from trainers.corpora.rows import AUDIO_SUFFIXES, Reading, Row, Rows, each_row, read_text
 from trainers.corpora.utterance import Problem, RowError, counted
 
@@ -42,9 +43,12 @@ def read_table(path: Path, reading: Reading) -> Rows:
         if rest and _unquote(name.strip()).lower().endswith(AUDIO_SUFFIXES):
             reading.format = "table"
             return _rows(["path", "text"], _cells(path, lines, 0, separator), reading)
-    if reading.format == "ljspeech" or (reading.format is None and first.count("|") in (1, 2)):
-        reading.format = "ljspeech"
-        return each_row(_cells(path, lines, 0, "|", literal=True), _ljspeech_row)
+    for separator in "|\t;," if reading.format in (None, "ljspeech") else ():
+        name, *rest = first.rstrip(separator + " ").split(separator)
+        clip = (reading.options.root or path.parent) / "wavs" / f"{_unquote(name.strip())}.wav"
+        if rest and (reading.format or is_file(clip) or (separator == "|" and len(rest) < 3)):
+            reading.format = "ljspeech"
+            return _ljspeech(path, lines, top[0], separator)
     raise InputError(
         f"{path}:{top[0] + 1}: expected a header with columns such as 'path' and 'text', got "
         f"{first[:200]!r}. Rename them, or name them in data.columns.audio and data.columns.text."
@@ -88,13 +92,20 @@ def _named(header: Sequence[str], cells: Sequence[str]) -> dict[str, str | None]
     return dict.fromkeys(header) | dict(zip(header, cells, strict=False))
 
 
-def _ljspeech_row(cells: Sequence[str]) -> Row:
-    """The last field is the transcript with its numbers spelled out."""
-    fields = _named(["id", "text", "normalized"], cells)
-    if fields["text"] is None:
-        raise RowError("malformed row", "expected 'id|text|normalized text'")
-    name, text = cells[0].strip(), (fields["normalized"] or "").strip() or fields["text"].strip()
-    return {"id": name, "audio": f"{name}.wav", "text": text}
+def _ljspeech(path: Path, lines: list[str], at: int, separator: str) -> Rows:
+    """`id|text`, and maybe the text again with its numbers spelled out. Published unquoted."""
+    literal, widths = separator == "|" and not lines[at].startswith('"'), list[int]()
+
+    def convert(cells: Sequence[str]) -> Row:
+        fields = _named(["id", "text", "normalized"], cells)
+        widths.append(len(cells))
+        # Any other separator may be the text's own, and then rows differ in width.
+        if fields["text"] is None or (separator != "|" and len(cells) != widths[0]):
+            raise RowError("malformed row", "expected 'id|text|normalized text', as in other rows")
+        name, text = cells[0].strip(), (fields["normalized"] or "").strip() or cells[1].strip()
+        return {"id": name, "audio": f"{name}.wav", "text": text}
+
+    return each_row(_cells(path, lines, at, separator, literal), convert)
 
 
 def _unquote(cell: str) -> str:

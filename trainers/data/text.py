@@ -31,7 +31,8 @@ def split_at_symbols(text: str, symbols: Sequence[str]) -> list[str]:
 
 class _PunctuationToSpace(dict[int, int]):
     def __missing__(self, code: int) -> int:
-        self[code] = ord(" ") if unicodedata.category(chr(code))[0] == "P" else code
+        is_gap = unicodedata.category(chr(code)).startswith(("P", "Cc"))  # Cc: control codes.
+        self[code] = ord(" ") if is_gap else code
         return self[code]
 
 
