@@ -59,7 +59,7 @@ def prepare(corpus: Path) -> Run:
             watch()
     audio = sum(example.seconds for example in [*data.train, *data.dev, *data.left_out])
     left_out = len(data.left_out) / (len(data.left_out) + len(data.train))
-    return Run(audio, *times, peak / 1e6, left_out)
+    return Run(audio, times[0], times[1], peak / 1e6, left_out)
 
 
 def parse(manifest: Path) -> tuple[float]:
