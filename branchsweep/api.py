@@ -70,10 +70,20 @@ def train(
 ) -> dict[str, Any]:
     """Train one architecture with a sweep's data and recipe, and save the model in `out`.
 
-    Returns its error rates on dev, in the architecture's mode, and on any test sets.
+    If `architecture` is a model folder, training starts from its weights. Returns the error rates
+    on dev, in the architecture's mode, and on any test sets.
     """
-    spec = load_architecture(architecture)
+    # The sweep file comes first, since its plugins may define the architecture's blocks.
     sweep = load_sweep(config, [*overrides, *([] if seed is None else [f"seed={seed}"])])
+    spec = load_architecture(architecture)
+    if (
+        isinstance(architecture, str | os.PathLike)
+        and Path(architecture, "weights.safetensors").is_file()
+    ):
+        recipe = sweep.train.model_copy(
+            update={"init": sweep.train.init or Path(architecture).resolve()}
+        )
+        sweep = sweep.model_copy(update={"train": recipe})
     from sweeps.single import train_one
 
     outcome = train_one(

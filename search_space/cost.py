@@ -1,6 +1,5 @@
 """Parameters and FLOPs of a whole architecture, from formulas alone."""
 
-import math
 from dataclasses import dataclass
 
 from search_space.inputs.errors import InputError
@@ -9,6 +8,7 @@ from search_space.specs.files import ArchitectureSource, load_architecture
 from search_space.specs.tally import Tally
 
 DEFAULT_SECONDS = 10.0
+MAX_SECONDS = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,11 @@ def cost(architecture: ArchitectureSource, seconds: float = DEFAULT_SECONDS) -> 
     """Count an architecture's parameters and FLOPs, in its mode, on `seconds` of audio."""
     spec = load_architecture(architecture)
     width, per_second = spec.width, spec.frontend.steps_per_second
-    length = round(seconds * per_second) if math.isfinite(seconds) else 0
+    if not 0 < seconds <= MAX_SECONDS:
+        raise InputError(
+            f"seconds: expected more than 0 and at most {MAX_SECONDS:,}, got {seconds:g}"
+        )
+    length = round(spec.frontend.input_seconds(seconds) * per_second)
     if length < spec.stem.min_length:
         shortest = spec.stem.min_length / per_second
         raise InputError(f"seconds: this stem needs at least {shortest:g} s, got {seconds:g}")

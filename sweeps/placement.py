@@ -13,6 +13,10 @@ class Placement:
     threads: int  # Per trial.
     gpus: float  # Per trial.
 
+    @property
+    def device(self) -> str:
+        return "cuda" if self.gpus else "cpu"
+
 
 def place(resources: Resources, trials: int, cores: int, gpus: int) -> Placement:
     """Fill in what the user left open. Refuse what cannot be met, since Ray would wait for ever."""

@@ -8,7 +8,6 @@ import filelock
 import torch
 
 from search_space.inputs.errors import InputError, warn
-from search_space.spaces.survey import inputs_of
 from search_space.specs.architecture import Architecture
 from search_space.storage import digest, write_text
 from sweeps.config.changes import list_changes
@@ -35,7 +34,7 @@ def train_one(
         # Which utterances fit is decided by the recipe, so it must promise no more than the head.
         slowest = head.outputs_per_frame * 100 / stem.rate
         recipe = recipe.model_copy(update={"outputs_per_second": slowest - 1e-6})
-    inputs = [*inputs_of(config.space), (architecture.frontend, stem)]
+    inputs = [*config.inputs(), (architecture.frontend, stem)]
     with showing_progress as progress:
         data = prepare_data(config.data, recipe, inputs, progress)
     tokens = len(data.tokens)

@@ -5,9 +5,9 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from search_space.inputs.document import dump_yaml
-from search_space.inputs.errors import InputError
-from search_space.storage import write_text
+from search_space.inputs.document import Document, dump_yaml
+from search_space.inputs.errors import InputError, warn
+from search_space.storage import digest, write_text
 from sweeps.config.changes import fixed_settings, list_changes
 from sweeps.config.sweep import SweepConfig
 from sweeps.driver.tune import drive
@@ -39,7 +39,9 @@ def _open(ledger: Ledger, plan: Plan) -> None:
     facts = ledger.facts() or {"sweep_id": uuid.uuid4().hex, "created": time.time()}
     if ledger.entries():
         # Read again, so that keys added by later releases take their defaults.
-        before = fixed_settings(SweepConfig.model_validate(facts["config"]), facts["fingerprint"])
+        # A stored plugin path is never run: only the user's own sweep file can ask for that.
+        stored = Document(str(ledger.path), facts["config"] | {"plugins": (), "baselines": ()})
+        before = fixed_settings(stored.validate(SweepConfig), facts["fingerprint"])
         changes = list(list_changes(before, fixed_settings(plan.config, plan.data.fingerprint)))
         if changes:
             raise InputError(
@@ -47,8 +49,15 @@ def _open(ledger: Ledger, plan: Plan) -> None:
                 + "\n  ".join(changes)
                 + "\nUndo the change to go on with it, or start a new sweep with another --out."
             )
+    plugins = [digest(path.read_bytes().hex()) for path in plan.config.plugins]
+    if ledger.entries() and plugins != facts["plugins"]:
+        warn(
+            "the plugins have changed since this sweep last ran. Earlier trials used the old code."
+        )
     # The tracking URI may hold a password, so it is never stored.
     config = plan.config.model_dump(mode="json", exclude={"tracking"})
     current = {"config": config, "fingerprint": plan.data.fingerprint, "ending": None}
-    ledger.note(facts | current | plan.summary())
+    summary = plan.summary()
+    summary["baselines"] = facts.get("baselines", {}) | summary["baselines"]
+    ledger.note(facts | current | summary | {"plugins": plugins})
     write_text(ledger.folder / RESOLVED_CONFIG, dump_yaml(config))

@@ -2,11 +2,12 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import typer
 
-from branchsweep.cli import models, results, sweeping
+from branchsweep.cli import blocks, data, importing, models, presets, results, sweeping
 from branchsweep.cli.output import err
 from search_space.inputs.errors import InputError, InputWarning
 from sweeps.interrupts import Interrupted, Interrupts
@@ -19,12 +20,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in sweeping.demo, sweeping.init, sweeping.check, sweeping.run:
-    app.command(rich_help_panel="Run a sweep")(command)
-for reader in results.show, results.ui, results.best:
-    app.command(rich_help_panel="Read its results")(reader)
-for tool in models.cost, models.train:
-    app.command(rich_help_panel="Architectures and models")(tool)
+_PANELS: dict[str, dict[str, Callable[..., None]]] = {
+    "Run a sweep": {
+        "demo": sweeping.demo,
+        "init": sweeping.init,
+        "check": sweeping.check,
+        "run": sweeping.run,
+    },
+    "Read its results": {"show": results.show, "ui": results.ui, "best": results.best},
+    "Architectures and models": {
+        "cost": models.cost,
+        "presets": presets.presets_command,
+        "import": importing.import_command,
+        "train": models.train,
+        "check-block": blocks.check_block,
+    },
+}
+for panel, commands in _PANELS.items():
+    for name, command in commands.items():
+        app.command(name, rich_help_panel=panel)(command)
+app.add_typer(data.app, name="data", rich_help_panel="Corpora")
 
 _RESUMABLE = {"demo", "run", "train"}
 

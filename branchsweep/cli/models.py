@@ -9,19 +9,26 @@ from branchsweep.cli.output import AsJson, Overrides, out, percent, print_json, 
 
 Arch = Annotated[
     str,
-    typer.Argument(metavar="ARCH", help="An architecture file or a preset.", show_default=False),
+    typer.Argument(metavar="ARCH", help="A file, a preset or a model folder.", show_default=False),
 ]
 
 
 def cost(
     architecture: Arch,
     seconds: Annotated[float, typer.Option(help="The length of the audio.")] = 10.0,
+    plugins: Annotated[
+        list[Path] | None,
+        typer.Option("--plugin", metavar="FILE", help="Defines a block of your own."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Count an architecture's parameters and FLOPs, in all and by layer."""
     from search_space.cost import cost as count
+    from search_space.plugins.loading import load_plugin
     from search_space.specs.files import load_architecture
 
+    for plugin in plugins or ():
+        load_plugin(plugin)
     spec = load_architecture(architecture)
     counted = count(spec, seconds)
     labels = [
@@ -53,7 +60,9 @@ def cost(
         return print_json(report | {"stem": rows[0], "layers": rows[1:-1], "other": rows[-1]})
 
     out.print(f"{spec.name}, id {spec.id}, mode {spec.mode}")
-    out.print(f"{seconds:g} s of audio, {counted.frames:,} frames after the stem\n")
+    padded = spec.frontend.input_seconds(seconds)
+    padding = f" padded to {padded:g} s" * (padded != seconds)
+    out.print(f"{seconds:g} s of audio{padding}, {counted.frames:,} frames after the stem\n")
     grid = table(["Part"], ["Params", "GFLOPs", "Share"])
     sums = {"encoder": counted.encoder}
     if counted.head:
@@ -81,7 +90,7 @@ def train(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train one architecture, without Ray. Running it again resumes."""
+    """Train one architecture, without Ray. A model folder gives its weights to start from."""
     from branchsweep import api
 
     report = api.train(architecture, config, folder, seed=seed, overrides=overrides or ())

@@ -11,7 +11,8 @@ from rich.progress_bar import ProgressBar
 from branchsweep.cli.output import duration, err, percent
 from branchsweep.cli.views import points_table
 from search_space.specs.architecture import Mode
-from sweeps.ledger.results import Results, points_of
+from sweeps.ledger.points import points_of
+from sweeps.ledger.results import Results
 from sweeps.ledger.store import Entry
 from trainers.training.job import Epoch
 
@@ -25,7 +26,7 @@ def print_epoch(curve: Sequence[Epoch], mode: Mode, epochs: int) -> None:
 
 def planned_trials(results: Results) -> int:
     asked = min(results.facts["config"]["search"]["trials"], results.facts["space"]["size"])
-    return max(asked, len(results.entries))
+    return max(asked + len(results.facts["baselines"]), len(results.entries))
 
 
 def seconds_left(results: Results) -> float | None:
@@ -78,7 +79,7 @@ class SweepProgress:
 
 
 def _describe(entry: Entry, results: Results) -> str:
-    label = f"Trial {entry.number}, {entry.name}"
+    label = f"Trial {entry.number}, {results.title_of(entry)}"
     if entry.outcome.error:
         return f"{label}: failed: {entry.outcome.error}"
     error = results.objectives[0]
@@ -108,5 +109,5 @@ def _panel(results: Results, status: str, ended: int) -> RenderableType:
             curve = entry.outcome.curve
             state = f"epoch {len(curve)}/{entry.job['epochs']}" if curve else "starting"
             wer = f", dev WER {percent(curve[-1].dev['full'].wer)}" if curve else ""
-            lines.append(f"Trial {entry.number}, {entry.name}: {state}{wer}")
+            lines.append(f"Trial {entry.number}, {results.title_of(entry)}: {state}{wer}")
     return Group(*lines, ProgressBar(planned_trials(results), ended, width=40), f"  {status}")

@@ -53,7 +53,7 @@ def best(
     as_json: AsJson = False,
 ) -> None:
     """Pick the lowest WER within limits, and write its architecture file."""
-    from branchsweep.cli.views import points_table, train_command
+    from branchsweep.cli.views import compare, points_table, train_command
     from sweeps.ledger.results import load_results
 
     results = load_results(folder)
@@ -62,9 +62,13 @@ def best(
         err.print(f"The sweep is {results.status}, so this is the best so far.")
     if path:
         point.save(path)
+    baselines = [other for other in results.scored if other.baseline and other != point]
     if as_json:
-        return print_json(point.front_row() | {"architecture": point.spec})
+        others = [other.front_row() for other in baselines]
+        return print_json(point.front_row() | {"architecture": point.spec, "baselines": others})
     out.print(points_table(results, [point], f"Architecture {point.id} (dev, one seed)"))
+    for baseline in baselines:
+        out.print(f"Against {baseline.baseline}: {compare(point, baseline, results)}")
     hint = f"Wrote {path}. Train it:\n  {train_command(path, folder)}" if path else ""
     return out.print(f"\n{hint or 'Add -o best.yaml to write its architecture file.'}")
 

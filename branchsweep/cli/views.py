@@ -9,8 +9,11 @@ from rich.console import Console
 from rich.table import Table
 
 from branchsweep.cli.output import duration, percent, table
-from sweeps.ledger.results import Point, Results
+from sweeps.ledger.points import Point
+from sweeps.ledger.results import Results
 from sweeps.ledger.store import RESOLVED_CONFIG
+
+_COST_NAMES = {"gflops": "GFLOPs", "params": "parameters"}
 
 
 def _split(counts: dict[str, Any]) -> str:
@@ -31,7 +34,7 @@ def print_plan(summary: dict[str, Any], console: Console) -> None:
         ("Train", _split(data["train"]) + left_out),
         ("Dev", _split(data["dev"])),
         *(("Test", f"{name}: {_split(counts)}") for name, counts in data["tests"].items()),
-        *(("Note", note) for note in data.get("notes", ())),
+        *(("Note", note) for note in data["notes"]),
         ("Tokens", f"{data['tokens']:,}, with the blank"),
         (
             "Space",
@@ -45,6 +48,15 @@ def print_plan(summary: dict[str, Any], console: Console) -> None:
         console.print(f"{label:<8}{text}")
 
 
+def compare(point: Point, baseline: Point, results: Results) -> str:
+    """Such as `WER 1.2 points lower, at 0.45 times the GFLOPs`."""
+    error, cost = results.objectives[:2]
+    gap = 100 * (getattr(point, error) - getattr(baseline, error))
+    ratio = getattr(point, cost) / getattr(baseline, cost)
+    difference = f"{error.upper()} {abs(gap):.1f} points {'higher' if gap > 0 else 'lower'}"
+    return f"{difference}, at {ratio:.2f} times the {_COST_NAMES[cost]}"
+
+
 def points_table(results: Results, points: Sequence[Point], title: str) -> Table:
     grid = table(["Trial", "Architecture", "Mode"], ["WER", "CER", "GFLOPs", "Params"], title)
     front = set(results.front_points)
@@ -54,7 +66,9 @@ def points_table(results: Results, points: Sequence[Point], title: str) -> Table
             rates[0] = results.status_of(point.entry)
         mark = " *" if point in front and points is not results.front_points else ""
         sizes = f"{point.gflops:#.3g}", f"{point.params:,}"
-        grid.add_row(f"{point.trial}{mark}", point.name, point.mode, *rates, *sizes)
+        grid.add_row(
+            f"{point.trial}{mark}", results.title_of(point.entry), point.mode, *rates, *sizes
+        )
     return grid
 
 
@@ -64,6 +78,14 @@ def print_front(results: Results, console: Console) -> None:
             console.print(f"Trial {entry.number} failed: {entry.outcome.error}")
     if results.front_points:
         console.print(points_table(results, results.front_points, "Front (dev, one seed each)"))
+    if rivals := results.rivals():
+        console.print()
+        console.print(points_table(results, [baseline for baseline, _ in rivals], "Baselines"))
+    for baseline, rival in rivals:
+        found = "nothing found costs as little"
+        if rival:
+            found = f"trial {rival.trial} has {compare(rival, baseline, results)}"
+        console.print(f"Against {baseline.baseline}: {found}")
 
 
 def describe_status(results: Results) -> str:

@@ -6,10 +6,11 @@ from itertools import groupby
 
 import plotly.graph_objects as go
 
-from sweeps.ledger.results import Point, Results
+from sweeps.ledger.points import Point
+from sweeps.ledger.results import Results
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
-_BLUE, _GREY = "#0072B2", "#8C8C8C"
+_BLUE, _ORANGE, _GREY = "#0072B2", "#D55E00", "#8C8C8C"
 _COST_TITLES = {"gflops": "GFLOPs per 10 s of audio", "params": "Parameters"}
 _SYMBOLS = {"full": "circle", "cgmlp_only": "diamond"}
 
@@ -61,6 +62,19 @@ def front_figure(results: Results) -> go.Figure:
                         hoverinfo="text",
                     )
                 )
+    if baselines := [point for point in results.scored if point.baseline]:
+        figure.add_trace(
+            trace(
+                baselines,
+                name="baseline",
+                mode="markers+text",
+                marker={"color": _ORANGE, "size": 20, "symbol": "square-open", "line_width": 2},
+                text=[escape(point.baseline or "") for point in baselines],
+                textposition="top center",
+                textfont={"color": _ORANGE},
+                hoverinfo="skip",
+            )
+        )
     trained = len({point.job for point in results.scored})
     return figure.update_layout(
         template="plotly_white",

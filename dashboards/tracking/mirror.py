@@ -97,7 +97,9 @@ class Mirror:
         return job in self._deleted or self._tags[job].get(_STATE) == state
 
     def _sync_trial(self, entry: Entry, results: Results, front_modes: list[str]) -> None:
-        run_id = self._ensure_run(entry.id, f"{entry.number:03d} {entry.name}", entry.started)
+        run_id = self._ensure_run(
+            entry.id, f"{entry.number:03d} {results.title_of(entry)}", entry.started
+        )
         status, epochs = results.status_of(entry), len(entry.outcome.curve)
         state = " ".join([status, str(epochs), *front_modes])
         if self._is_current(entry.id, state):

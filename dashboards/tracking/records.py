@@ -6,7 +6,8 @@ from typing import Any
 
 from mlflow.entities import Metric
 
-from sweeps.ledger.results import Results, points_of
+from sweeps.ledger.points import points_of
+from sweeps.ledger.results import Results
 from sweeps.ledger.store import Entry
 
 
@@ -41,6 +42,7 @@ def trial_params(entry: Entry, results: Results) -> dict[str, Any]:
         "stem": spec["stem"],
         "blocks": counts,
         "max_branch_dropout": max(layer.get("branch_dropout", 0.0) for layer in layers),
+        "purpose": entry.job["purpose"],
         "seed": entry.job["seed"],
         "train": entry.job["recipe"],
     }

@@ -5,7 +5,7 @@ YAML scalars arrive as text (see `document.py`), and the types here decide what 
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, cast, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
@@ -39,7 +39,7 @@ def pick_variant(data: Any, family: Mapping[str, type[Variant]], tag: str) -> Va
     after one word of it is changed.
     """
     if isinstance(data, tuple(family.values())):
-        return data
+        return cast(Variant, data)
     if isinstance(data, str):
         data = {tag: data}
     if not isinstance(data, Mapping) or tag not in data:
@@ -85,11 +85,11 @@ class CommandLineText(str):
     """Text typed in a shell, where a path is relative to the working folder."""
 
 
-def _resolve_path(value: Any, info: ValidationInfo) -> Path:
+def resolve_path(value: Any, info: ValidationInfo) -> Path:
     if not isinstance(value, str | Path) or value == "":
         raise ValueError("expected a path")
-    in_file = info.context and not isinstance(value, CommandLineText)
-    base = info.context["folder"] if info.context and in_file else Path.cwd()
+    in_shell = isinstance(value, CommandLineText)
+    base = info.context["folder"] if info.context and not in_shell else Path.cwd()
     return (base / Path(value).expanduser()).resolve()
 
 
@@ -97,4 +97,4 @@ Count = Annotated[int, Field(gt=0), BeforeValidator(_read_exponent)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
-UserPath = Annotated[Path, BeforeValidator(_resolve_path)]
+UserPath = Annotated[Path, BeforeValidator(resolve_path)]

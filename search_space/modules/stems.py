@@ -55,6 +55,13 @@ class ImageSubsampler(nn.Module):
 
         first = nn.Conv2d(1, channels, *self.windows[0])
         self.convs = nn.ModuleList([first, *map(later, self.windows[1:])])
+        for name, weight in self.convs.named_parameters() if spec.separable else ():
+            # torch's default lets the biases drown the signal over this many convolutions.
+            if name.endswith("bias"):
+                nn.init.zeros_(weight)
+            else:
+                depthwise = name.endswith(".0.weight")
+                nn.init.kaiming_normal_(weight, nonlinearity="linear" if depthwise else "relu")
         self.output = nn.Linear(channels * spec.output_length(input_size), width)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:

@@ -45,7 +45,9 @@ def is_range(raw: Any) -> bool:
 
 @cache
 def field_type(model: type[BaseModel], name: str) -> TypeAdapter[Any]:
-    return TypeAdapter(Annotated[model.model_fields[name].annotation, model.model_fields[name]])
+    field = model.model_fields[name]
+    annotated: Any = Annotated[field.annotation, field]
+    return TypeAdapter(annotated)
 
 
 def read_options(raw: Any, kind: TypeAdapter[Any], path: KeyPath) -> Options:

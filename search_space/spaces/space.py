@@ -1,7 +1,7 @@
 """A finite set of architectures, defined by the choices that draw one."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -71,7 +71,7 @@ class Space:
         )
         if is_range(raw["width"]):
             usable = tuple(width for width in space.widths if not space._width_problem(width))
-            space = cls(**vars(space) | {"widths": usable or space.widths})
+            space = replace(space, widths=usable or space.widths)
         space._check()
         return space
 
@@ -155,14 +155,14 @@ class Space:
                 message = f"no model has this layer: the greatest depth is {max(self.depths)}"
                 raise FieldError(("layers", index), message)
         all_factors = self._all_factors()
-        used = {
-            key
-            for factors in all_factors
-            for block in factors["block"]
-            for key in factors.keys() & BLOCKS[block].model_fields.keys()
-        }
+        used = set()
+        for factors in all_factors:
+            for block in (BLOCKS[name] for name in factors["block"]):
+                for key in factors.keys() & block.model_fields.keys() - {"block"}:
+                    read_options(factors[key], field_type(block, key), (key,))
+                    used.add(key)
         idle = {key for factors in all_factors for key, values in factors.items() if values != (0,)}
-        for key in sorted(idle - used):
+        for key in sorted(idle - used - {"block"}):
             warn(f"space: '{key}' has no effect, since no block that it applies to has it")
         stems = {kind: STEMS[kind] for kind in self.stem["kind"]}
         for key in sorted(self.stem.keys() - field_names(stems)):

@@ -51,6 +51,9 @@ class Survey:
         self._layers: dict[object, list[Layer]] = {}
         self._priced: dict[object, Priced] = {}
 
+    def with_head(self, architecture: Architecture) -> Architecture:
+        return architecture.replace(head=self.head_for(architecture.stem))
+
     def size(self) -> int:
         """The number of distinct architectures."""
         return sum(

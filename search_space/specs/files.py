@@ -15,7 +15,7 @@ ArchitectureSource = Architecture | Mapping[str, Any] | str | os.PathLike[str]
 
 
 def load_architecture(file_or_preset: ArchitectureSource) -> Architecture:
-    """Read an architecture from a YAML file, a preset's name, or a mapping with a file's keys.
+    """Read an architecture from a YAML file, a model folder, a preset's name, or a mapping.
 
     A file wins over a preset of the same name.
     """
@@ -28,6 +28,8 @@ def load_architecture(file_or_preset: ArchitectureSource) -> Architecture:
         return PRESETS[name].architecture
     if name == path.name and path.suffix not in (".yaml", ".yml") and not os.path.lexists(path):
         raise InputError(f"{name}: no such file, and an {unknown('preset', name, PRESETS)}")
+    if (path / "architecture.yaml").is_file():
+        path /= "architecture.yaml"
     return Document.read(path).validate(Architecture)
 
 

@@ -29,6 +29,10 @@ class Frontend(Record):
     def steps_per_second(self) -> float:
         raise NotImplementedError
 
+    def input_seconds(self, seconds: float) -> float:
+        """How much input the encoder is given for this much audio."""
+        return seconds
+
 
 class Spectrogram(Frontend):
     """The power in Slaney mel bands of a centred Hann STFT. Each kind takes its own log."""
@@ -74,6 +78,9 @@ class WhisperLogMel(Spectrogram):
     normalization: Normalization = "none"
     fft_samples: Count = 400
     padded_seconds: Annotated[Positive, Field(le=600)] | None = None
+
+    def input_seconds(self, seconds: float) -> float:
+        return max(seconds, self.padded_seconds or 0)
 
 
 class ParakeetLogMel(Spectrogram):

@@ -308,7 +308,11 @@ BLOCKS: dict[str, type[Layer]] = {
 
 
 def _pick(data: Any) -> Layer:
-    layer = pick_variant(data, BLOCKS, "block")
+    try:
+        layer = pick_variant(data, BLOCKS, "block")
+    except FieldError as error:
+        cure = "A block of your own needs its file under `plugins:`, or given with --plugin."
+        raise FieldError(error.path, f"{error} {cure}") from None
     # Other idle fields only warn, but this one promises a second mode that would not exist.
     asked = data.get("branch_dropout") if isinstance(data, dict) else None
     if asked and float(asked) and not isinstance(layer, ParallelLayer):

@@ -5,14 +5,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from search_space.inputs.document import Document
-from search_space.inputs.schema import Count, Positive, Record, Seed, one_of
+from search_space.inputs.schema import Count, Positive, Record, Seed, UserPath, as_list, one_of
+from search_space.plugins.loading import load_plugin
 from search_space.spaces.space import Space
-from search_space.spaces.survey import check_buildable
+from search_space.spaces.survey import check_buildable, inputs_of
 from search_space.specs.architecture import Architecture
+from search_space.specs.frontend import Frontend
+from search_space.specs.stems import Stem
 from search_space.specs.tally import Tally
+from sweeps.config.baselines import Baselines
 from sweeps.config.tracking import Tracking
 from trainers.data.config import DataConfig
 from trainers.training.job import Job, Purpose
@@ -43,6 +47,17 @@ def _read_space(raw: Any) -> Space:
     return space
 
 
+def _load(path: Path) -> Path:
+    load_plugin(path)
+    return path
+
+
+Plugins = Annotated[
+    tuple[Annotated[UserPath, AfterValidator(_load)], ...],
+    BeforeValidator(lambda value: as_list(value or ())),
+]
+
+
 class Limits(Record):
     """Bounds on a model's total cost with all its branches, since that is what gets trained."""
 
@@ -69,6 +84,7 @@ class Resources(Record):
 class SweepConfig(Record):
     name: Annotated[str, Field(max_length=200), AfterValidator(_check_name)] = "sweep"
     seed: Seed = 0
+    plugins: Plugins = ()  # Before the keys that may name their blocks.
     data: DataConfig
     space: Annotated[Space, PlainValidator(_read_space), PlainSerializer(Space.dump)] = Field(
         default_factory=lambda: Space.parse(None)
@@ -77,11 +93,17 @@ class SweepConfig(Record):
         tuple[Annotated[Objective, one_of("objective", Objective)], ...],
         AfterValidator(_check_objectives),
     ] = ("wer", "gflops")
+    baselines: Baselines = ()
     limits: Limits = Limits()
     search: Search = Search()
     train: Recipe = Recipe()
     resources: Resources = Resources()
     tracking: Tracking = Tracking()
+
+    def inputs(self) -> list[tuple[Frontend, Stem]]:
+        """The front ends and stems that the training set must suit."""
+        extra = [(one.architecture.frontend, one.architecture.stem) for one in self.baselines]
+        return [*inputs_of(self.space), *extra]
 
     def job(self, architecture: Architecture, purpose: Purpose) -> Job:
         """All trials share one seed, and so one data order, which makes them easier to compare."""

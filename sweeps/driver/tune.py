@@ -11,7 +11,7 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from sweeps.driver.cluster import local_ray
-from sweeps.driver.worker import run_trial
+from sweeps.driver.worker import pack_blocks, run_trial
 from sweeps.interrupts import Interrupts
 from sweeps.placement import Placement
 from sweeps.search.coordinator import Coordinator
@@ -71,7 +71,9 @@ def drive(coordinator: Coordinator, data: Dataset, placement: Placement) -> None
         warnings.filterwarnings("ignore", module=r"ray\b")
         with Interrupts() as interrupts, local_ray(parallel * threads, gpus, threads) as scratch:
             interrupts.reclaim()
-            trainable = tune.with_parameters(run_trial, data=data, placement=placement)
+            trainable = tune.with_parameters(
+                run_trial, data=data, placement=placement, blocks=pack_blocks()
+            )
             tune.Tuner(
                 tune.with_resources(trainable, {"cpu": threads, "gpu": placement.gpus}),
                 tune_config=tune.TuneConfig(

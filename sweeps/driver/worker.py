@@ -1,12 +1,14 @@
 """What runs in a Ray worker."""
 
+import sys
 import traceback
 from pathlib import Path
 from typing import Any
 
 import torch
-from ray import tune
+from ray import cloudpickle, tune
 
+from search_space.plugins.registry import REGISTRATIONS, register_block
 from search_space.storage import write_text
 from sweeps.placement import Placement
 from trainers.data.dataset import Dataset
@@ -14,16 +16,32 @@ from trainers.training.job import Job, Outcome
 from trainers.training.run import run_job
 
 
-def run_trial(config: dict[str, Any], data: Dataset, placement: Placement) -> None:
+def pack_blocks() -> bytes:
+    """The user's blocks with their code, since a worker cannot import a plugin or a notebook."""
+    defined = [part for one in REGISTRATIONS.values() for part in (one.module, one.cost) if part]
+    names = {getattr(part, "__module__", "") for part in defined}
+    modules = [sys.modules[name] for name in names & sys.modules.keys()]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(list(REGISTRATIONS.values()))
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def run_trial(config: dict[str, Any], data: Dataset, placement: Placement, blocks: bytes) -> None:
     """Run one job, and publish its outcome in its folder even if it fails."""
     folder = Path(config["folder"])
     torch.set_num_threads(placement.threads)
     try:
+        for block in cloudpickle.loads(blocks):
+            register_block(**vars(block))
         run_job(
             Job.model_validate_json(config["job"]),
             data,
             folder,
-            torch.device("cuda" if placement.gpus else "cpu"),
+            torch.device(placement.device),
             lambda curve: tune.report({"progress": Outcome(curve=tuple(curve)).model_dump_json()}),
         )
     except Exception as error:

@@ -4,81 +4,24 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter, le
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import moocore
 
-from search_space.inputs.document import dump_yaml
 from search_space.inputs.errors import InputError
-from search_space.specs.architecture import Architecture
-from search_space.specs.files import load_architecture
-from search_space.storage import write_text
+from sweeps.ledger.points import POINT_FIELDS, Point, points_of
 from sweeps.ledger.store import Entry, Ledger
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_POINT_FIELDS = ["id", "mode", "name", "trial", "job", "wer", "cer", "gflops", "params"]
-FRONT_COLUMNS = [*_POINT_FIELDS, "seeds"]
+FRONT_COLUMNS = [*POINT_FIELDS, "seeds"]
 TRIAL_COLUMNS = [
-    *_POINT_FIELDS,
+    *POINT_FIELDS,
     *["purpose", "seed", "status", "epochs", "train_seconds", "on_front", "error", "architecture"],
 ]
-
-
-@dataclass(frozen=True, slots=True)
-class Point:
-    """One training in one mode. Its error rates are None until the training has completed."""
-
-    id: str  # The architecture's.
-    mode: str
-    name: str
-    trial: int
-    job: str
-    wer: float | None
-    cer: float | None
-    gflops: float
-    params: int
-    entry: Entry = field(repr=False, compare=False)
-
-    @property
-    def spec(self) -> dict[str, Any]:
-        """What the point's architecture file holds."""
-        return self.entry.job["architecture"] | {"mode": self.mode}
-
-    @property
-    def architecture(self) -> Architecture:
-        return load_architecture(self.spec)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the architecture file, which records this point's mode and head."""
-        write_text(Path(path), dump_yaml(self.spec))
-
-    def fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _POINT_FIELDS}
-
-    def front_row(self) -> dict[str, Any]:
-        return self.fields() | {"seeds": 1}
-
-
-def points_of(entry: Entry) -> list[Point]:
-    scores: dict[Any, Any] = entry.outcome.curve[-1].dev if entry.status == "completed" else {}
-    return [
-        Point(
-            id=entry.architecture_id,
-            mode=mode,
-            name=entry.name,
-            trial=entry.number,
-            job=entry.id,
-            wer=scores[mode].wer if scores else None,
-            cer=scores[mode].cer if scores else None,
-            gflops=total["flops"] / 1e9,
-            params=total["parameters"],
-            entry=entry,
-        )
-        for mode, total in entry.costs.items()
-    ]
 
 
 @dataclass(frozen=True)
@@ -101,7 +44,8 @@ class Results:
 
     @cached_property
     def points(self) -> list[Point]:
-        return [point for entry in self.entries for point in points_of(entry)]
+        names = self.facts["baselines"]
+        return [p for e in self.entries for p in points_of(e, names.get(e.architecture_id))]
 
     @cached_property
     def scored(self) -> list[Point]:
@@ -119,6 +63,10 @@ class Results:
 
     def _cost_of(self, point: Point) -> list[float]:
         return [getattr(point, name) for name in self.objectives[1:]]
+
+    def title_of(self, entry: Entry) -> str:
+        baseline = self.facts["baselines"].get(entry.architecture_id)
+        return f"{baseline} (baseline)" if baseline else entry.name
 
     def status_of(self, entry: Entry) -> str:
         orphaned = entry.status == "running" and self.status != "running"
@@ -144,10 +92,26 @@ class Results:
     def front_rows(self) -> list[dict[str, Any]]:
         return [point.front_row() for point in self.front_points]
 
+    def rivals(self) -> list[tuple[Point, Point | None]]:
+        """Each baseline, with the best architecture found that costs no more, if there is one."""
+
+        def rival_of(baseline: Point) -> Point | None:
+            budget = self._cost_of(baseline)
+            found = [
+                p for p in self.scored if not p.baseline and all(map(le, self._cost_of(p), budget))
+            ]
+            return min(found, key=attrgetter(*self.objectives), default=None)
+
+        return [(point, rival_of(point)) for point in self.scored if point.baseline]
+
     def report(self) -> dict[str, Any]:
         """What `show --json` prints."""
         head = {"name": self.name, "status": self.status, "ending": self.facts["ending"]}
         rows = {"trials": self.trial_rows(), "front": self.front_rows()}
+        rows["baselines"] = [
+            baseline.front_row() | {"rival": rival and rival.front_row()}
+            for baseline, rival in self.rivals()
+        ]
         return head | {"data": self.facts["data"]} | rows
 
     @property

@@ -60,6 +60,11 @@ class Entry:
     started: float
     ended: float | None
 
+    @property
+    def is_searched(self) -> bool:
+        """Whether it was drawn from the space, and so counts towards `search.trials`."""
+        return self.job["purpose"] == "search"
+
 
 class Ledger:
     def __init__(self, folder: Path) -> None:

@@ -17,6 +17,7 @@ class Coordinator:
     ) -> None:
         self.config, self.ledger = config, ledger
         self.strategy, self.observers = strategy, observers
+        self.baselines = [strategy.survey.with_head(one.architecture) for one in config.baselines]
         self._facts = ledger.facts()
         self._entries = {entry.id: entry for entry in ledger.entries()}
         self._waiting: list[Job] = []
@@ -33,16 +34,23 @@ class Coordinator:
 
     def has_work(self) -> bool:
         """Whether a job is waiting. If none is and the budget allows, record a new one."""
-        wanted = len(self._entries) < self.config.search.trials
-        if wanted and not self._waiting and not self._exhausted:
-            architecture = self.strategy.propose(list(self._entries.values()))
-            self._exhausted = architecture is None
-            if architecture:
-                job = self.config.job(architecture, "search")
-                self._entries[job.id] = self.ledger.add(job)
-                self._waiting.append(job)
-                self._notify()
+        if not self._waiting and (job := self._new_job()):
+            self._entries[job.id] = self.ledger.add(job)
+            self._waiting.append(job)
+            self._notify()
         return bool(self._waiting)
+
+    def _new_job(self) -> Job | None:
+        entries = list(self._entries.values())
+        tried = {entry.architecture_id for entry in entries}
+        for architecture in self.baselines:
+            if architecture.id not in tried:
+                return self.config.job(architecture, "baseline")
+        if self._exhausted or sum(e.is_searched for e in entries) >= self.config.search.trials:
+            return None
+        proposal = self.strategy.propose(entries)
+        self._exhausted = proposal is None
+        return self.config.job(proposal, "search") if proposal else None
 
     def next_job(self) -> Job | None:
         """Hand out unfinished jobs first, and then new ones. None means that no more will come."""
@@ -62,12 +70,11 @@ class Coordinator:
     def finish(self) -> Results:
         if any(entry.status == "running" for entry in self._entries.values()):
             raise RuntimeError("Ray stopped before every trial had ended. Run the sweep again.")
-        count = len(self._entries)
         ending = f"reached search.trials ({self.config.search.trials})"
         if self._exhausted:
             limited = any(self.config.limits.model_dump().values())
             scope = "the space within the limits" if limited else "the space"
-            ending = f"{scope} is exhausted: it holds only {count} architecture(s)"
+            ending = f"{scope} is exhausted: every architecture in it has been trained"
         self.ledger.note({"ending": ending})
         self._facts = self._facts | {"ending": ending}
         return self._notify()

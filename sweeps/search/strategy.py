@@ -19,7 +19,7 @@ from search_space.spaces.survey import Survey
 from search_space.specs.architecture import Architecture
 from search_space.storage import digest
 from sweeps.config.sweep import SweepConfig
-from sweeps.ledger.results import points_of
+from sweeps.ledger.points import points_of
 from sweeps.ledger.store import Entry
 
 # Optuna's 50 would spend a whole small sweep on the first, random, generation.
@@ -59,7 +59,7 @@ class Strategy:
         tried = {entry.architecture_id for entry in entries}
         for candidate in self._candidates(entries):
             if candidate.id not in tried:
-                candidate = candidate.replace(head=self.survey.head_for(candidate.stem))
+                candidate = self.survey.with_head(candidate)
                 if self.config.limits.admit(cost(candidate).total):
                     return candidate
         return None
@@ -84,7 +84,7 @@ class Strategy:
         """Each mode of a completed job is a trial, so branch dropout is judged by both."""
         objectives, sampler = self.config.objectives, self._sampler(seed)
         study = optuna.create_study(directions=["minimize"] * len(objectives), sampler=sampler)
-        completed = [entry for entry in entries if entry.status == "completed"]
+        completed = [e for e in entries if e.status == "completed" and e.is_searched]
         points = [point for entry in completed for point in points_of(entry)]
         # NSGA-II breeds only from trials that carry their generation, and draws each generation's
         # parents from the one before.

@@ -2,10 +2,12 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+from torch import nn
 
 from search_space.inputs.errors import InputError
 from search_space.specs.files import load_architecture, save_architecture
@@ -40,17 +42,23 @@ def save_model(model: Recognizer, folder: Path, *, normalize_text: bool) -> None
 def load_model(folder: str | os.PathLike[str]) -> Recognizer:
     """Load a trained model onto the CPU, in the mode that its architecture file names."""
     folder = Path(folder)
-    settings = read_settings(folder)
-    architecture = load_architecture(folder / "architecture.yaml")
-    model = Recognizer(architecture, _load_tokens(folder, settings))
-    weights = folder / "weights.safetensors"
-    try:
-        model.load_state_dict(safetensors.torch.load_file(weights))
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"{weights}: missing or damaged ({error}). Copy it again.") from error
-    except RuntimeError as error:
-        raise InputError(f"{weights}: does not match architecture.yaml. {error}") from error
+    tokens = load_tokens(folder)
+    architecture = load_architecture(folder)
+    model = Recognizer(architecture, tokens)
+    load_weights(model, folder, ["normalizer", "encoder", "head"])
     return model.in_mode(architecture.mode)
+
+
+def load_weights(model: Recognizer, folder: Path, parts: Sequence[str]) -> None:
+    path = folder / "weights.safetensors"
+    try:
+        stored = safetensors.torch.load_file(path)
+        chosen = {name: tensor for name, tensor in stored.items() if name.split(".")[0] in parts}
+        nn.ModuleDict({part: getattr(model, part) for part in parts}).load_state_dict(chosen)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path}: missing or damaged ({error}). Copy it again.") from error
+    except RuntimeError as error:
+        raise InputError(f"{path}: does not match architecture.yaml. {error}") from error
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
@@ -72,7 +80,8 @@ def read_settings(folder: Path) -> dict[str, Any]:
     raise InputError(f"{folder}: saved by a newer release. Upgrade Branchsweep.")
 
 
-def _load_tokens(folder: Path, settings: dict[str, Any]) -> Tokens:
+def load_tokens(folder: Path) -> Tokens:
+    settings = read_settings(folder)
     whole = tuple(settings["whole_symbols"])
     if settings["token_kind"] == Pieces.kind:
         return Pieces.read(folder / "tokens.model", whole)

@@ -10,7 +10,7 @@ from search_space.specs.architecture import Architecture, Mode
 from search_space.storage import digest, write_text
 from trainers.training.recipe import Recipe
 
-Purpose = Literal["search", "train"]
+Purpose = Literal["search", "baseline", "train"]
 
 
 class Job(Record):
@@ -25,7 +25,9 @@ class Job(Record):
     @property
     def id(self) -> str:
         usage = self.architecture.model_dump(include={"mode", "head"})
-        return digest([self.architecture.id, usage, self.model_dump(exclude={"architecture"})])
+        return digest(
+            [self.architecture.id, usage, self.model_dump(mode="json", exclude={"architecture"})]
+        )
 
 
 class Score(Record):

@@ -31,7 +31,7 @@ class Muon(Optimizer):
     branch, is left alone.
     """
 
-    def __init__(self, params: list[nn.Parameter], lr: float, weight_decay: float) -> None:
+    def __init__(self, params: list[Tensor], lr: float, weight_decay: float) -> None:
         super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": 0.95})
 
     @torch.no_grad()
@@ -58,11 +58,12 @@ class Muon(Optimizer):
 
 
 def build_optimizers(model: Recognizer, recipe: Recipe) -> list[Optimizer]:
-    matrices = [
+    linears = [
         module.weight
         for module in model.encoder.blocks.modules()
         if isinstance(module, nn.Linear) and min(module.weight.shape) > 1
     ]
+    matrices = list(dict.fromkeys(linears))  # A user's block may tie weights.
     taken = set(matrices)
     rest = [weight for weight in model.parameters() if weight.requires_grad and weight not in taken]
     groups: list[dict[str, Any]] = [

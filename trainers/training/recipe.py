@@ -6,8 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from search_space.inputs.errors import FieldError
-from search_space.inputs.schema import Count, Positive, Probability, Record
-from search_space.specs.architecture import Architecture
+from search_space.inputs.schema import Count, Positive, Probability, Record, UserPath
 from search_space.specs.head import Head, HeadKind
 from search_space.specs.stems import Stem
 
@@ -39,6 +38,7 @@ class Recipe(Record):
     dropout: Probability = 0.1
     branch_init_scale: Positive = 0.05
     spec_augment: SpecAugment = SpecAugment()
+    init: UserPath | None = None  # A model folder whose weights `train` starts from.
 
     @model_validator(mode="after")
     def _check_schedule(self) -> Self:
@@ -58,6 +58,3 @@ class Recipe(Record):
 
     def head_for(self, stem: Stem, tokens: int) -> Head:
         return Head(kind=self.head, tokens=tokens, outputs_per_frame=self.outputs_per_frame(stem))
-
-    def with_head(self, architecture: Architecture, tokens: int) -> Architecture:
-        return architecture.replace(head=self.head_for(architecture.stem, tokens))

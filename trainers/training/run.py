@@ -23,7 +23,7 @@ def run_job(
     """Train to the job's budget, and leave a model, its hypotheses and the outcome in `folder`.
 
     A job that has ended is not run again, and one that was interrupted goes on from its last
-    epoch. A search job is never scored on test data.
+    epoch. A sweep's job is never scored on test data.
     """
     if outcome := Outcome.read(folder):
         return outcome
@@ -52,7 +52,7 @@ def run_job(
     tests = {
         name: evaluate(f"test/{name}", examples, job.architecture.mode)
         for name, examples in data.tests.items()
-        if job.purpose != "search"
+        if job.purpose == "train"
     }
     write_text(folder / "hypotheses.jsonl", "".join(lines))
     save_model(trainer.model, folder, normalize_text=data.normalize_text)

@@ -14,6 +14,7 @@ from search_space.storage import replacing
 from trainers.data.batches import make_batches, pad_features
 from trainers.data.dataset import Dataset, Example
 from trainers.models.ctc import ctc_loss
+from trainers.models.pretrained import start_from
 from trainers.models.recognizer import Recognizer
 from trainers.training.augment import spec_augment
 from trainers.training.errors import DivergedError
@@ -36,6 +37,8 @@ class Trainer:
         torch.manual_seed(job.seed)
         self.model = Recognizer(job.architecture, data.tokens, job.recipe.dropout)
         self._initialize()
+        if job.recipe.init:
+            start_from(self.model, job.recipe.init)
         self.model.to(device)
         self.optimizers = build_optimizers(self.model, job.recipe)
         self.curve: list[Epoch] = []
@@ -65,7 +68,8 @@ class Trainer:
         model, recipe = self.model, self.job.recipe
         inputs = pad_features(examples, model.architecture.frontend, model.device)
         augment = partial(spec_augment, spec=recipe.spec_augment, rng=self._augment_rng)
-        loss = ctc_loss(*model(*inputs, augment), self._targets(examples))
+        log_probs, lengths = model(*inputs, augment)
+        loss = ctc_loss(log_probs, lengths, self._targets(examples))
         model.zero_grad()
         (loss / len(examples)).backward()
         norm = torch.nn.utils.clip_grad_norm_(

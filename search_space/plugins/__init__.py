@@ -1,0 +1,1 @@
+"""Blocks that users write: loading, registering and checking them."""

@@ -1,0 +1,35 @@
+"""Architectures that a sweep trains beside its own, to compare them with."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ValidationInfo
+
+from search_space.inputs.schema import Record, as_list, resolve_path
+from search_space.presets import is_preset
+from search_space.specs.architecture import Architecture
+from search_space.specs.files import load_architecture
+
+
+class Baseline(Record):
+    """Holds the architecture itself, so that a stored sweep does not depend on the file."""
+
+    name: str
+    architecture: Architecture
+
+
+def _read(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, Mapping | Baseline):
+        return value
+    path = resolve_path(value, info)
+    # A bare word that is no file goes on as typed, to get a preset or the nearest one's name.
+    bare = is_preset(value) or (Path(value).stem == value and not path.exists())
+    architecture = load_architecture(value if bare and not path.is_file() else path)
+    return Baseline(name=path.stem, architecture=architecture.replace(mode="full", head=None))
+
+
+Baselines = Annotated[
+    tuple[Annotated[Baseline, BeforeValidator(_read)], ...],
+    BeforeValidator(lambda value: as_list(value or ())),
+]

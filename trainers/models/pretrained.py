@@ -1,0 +1,34 @@
+"""Starting a training from a model folder's weights."""
+
+from pathlib import Path
+
+from search_space.inputs.errors import InputError
+from search_space.specs.architecture import Architecture
+from search_space.specs.files import load_architecture
+from trainers.models.folder import load_tokens, load_weights
+from trainers.models.recognizer import Recognizer
+
+_TRAINING_ONLY = {"layer_drop", "stochastic_depth", "branch_dropout"}
+
+
+def _function_id(architecture: Architecture) -> str:
+    """The id, less the settings that act in training only."""
+    layers = [
+        layer.model_copy(update={key: 0.0 for key, _ in layer if key in _TRAINING_ONLY})
+        for layer in architecture.layers
+    ]
+    return architecture.replace(layers=layers, mode="full").id
+
+
+def start_from(model: Recognizer, folder: Path) -> None:
+    """Take the encoder and its normalisation, and the head too if it has the model's tokens."""
+    if not (folder / "weights.safetensors").is_file():
+        raise InputError(f"train.init: {folder} is not a model folder with weights")
+    stored = load_architecture(folder)
+    if _function_id(stored) != _function_id(model.architecture):
+        raise InputError(
+            f"train.init: {folder} holds another architecture ({stored.name}, id {stored.id}). "
+            "Give that folder as the architecture to train."
+        )
+    same_head = stored.head == model.architecture.head and load_tokens(folder) == model.tokens
+    load_weights(model, folder, ["normalizer", "encoder", *["head"] * same_head])
