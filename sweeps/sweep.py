@@ -22,7 +22,7 @@ def run_plan(plan: Plan, folder: Path, observers: Sequence[Observer] = ()) -> Re
     """Start, resume or extend the sweep in `folder`."""
     ledger = Ledger(folder)
     if not ledger.path.exists():
-        for name in RESOLVED_CONFIG, "mlflow.db":
+        for name in RESOLVED_CONFIG, "jobs", "mlflow.db":
             if (folder / name).exists():
                 raise InputError(f"{folder}: the sweep would change {name}. Choose another --out.")
     with ledger.driving():

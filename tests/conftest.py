@@ -26,3 +26,14 @@ def private_environment(tmp_path_factory):
         patch.setenv("BRANCHSWEEP_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         yield
+
+
+@pytest.fixture
+def own_blocks():
+    """Forget the blocks that a test registers."""
+    from search_space.plugins.registry import REGISTRATIONS
+    from search_space.specs.layers import BLOCKS
+
+    yield
+    for name in list(REGISTRATIONS):
+        del BLOCKS[name], REGISTRATIONS[name]

@@ -34,7 +34,7 @@ def print_plan(summary: dict[str, Any], console: Console) -> None:
         ("Train", _split(data["train"]) + left_out),
         ("Dev", _split(data["dev"])),
         *(("Test", f"{name}: {_split(counts)}") for name, counts in data["tests"].items()),
-        *(("Note", note) for note in data["notes"]),
+        *(("Note", note) for note in data["notes"] if note not in data["cautions"]),
         ("Tokens", f"{data['tokens']:,}, with the blank"),
         (
             "Space",

@@ -70,7 +70,7 @@ class BackgroundMirror:
             if self._mirror is None:
                 if self._local:
                     self._local.lock.acquire()
-                    self._local.follow_move()
+                    self._local.prepare()
                 self._mirror = Mirror(self._uri, results)
             self._mirror.sync(results)
             self._mirrored = results

@@ -1,9 +1,7 @@
 """Bringing MLflow level with the ledger: one parent run for the sweep, and a child per trial."""
 
-import logging
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
@@ -14,7 +12,7 @@ from dashboards.tables import to_csv
 from dashboards.tracking import records
 from dashboards.tracking.store import artifact_root
 from search_space.inputs.document import dump_yaml
-from sweeps.config.tracking import SQLITE
+from sweeps.config.tracking import SQLITE, sqlite_path
 from sweeps.ledger.results import FRONT_COLUMNS, Results
 from sweeps.ledger.store import Entry
 
@@ -39,8 +37,6 @@ class Mirror:
     """
 
     def __init__(self, uri: str, results: Results) -> None:
-        for name in "mlflow", "alembic":
-            logging.getLogger(name).setLevel(logging.ERROR)
         self.client = MlflowClient(uri)
         self.sweep_id = results.facts["sweep_id"]
         self.experiment_id = self._experiment(uri, results.name)
@@ -61,7 +57,7 @@ class Mirror:
             if found.lifecycle_stage == "active":
                 return found.experiment_id
             name += "+"
-        root = artifact_root(Path(uri.removeprefix(SQLITE))) if uri.startswith(SQLITE) else None
+        root = artifact_root(sqlite_path(uri)) if uri.startswith(SQLITE) else None
         kind = {"mlflow.experimentKind": "custom_model_development"}
         return self.client.create_experiment(name, root, kind)
 

@@ -59,7 +59,7 @@ def _front_path(folder: Path, store: LocalStore) -> str:
     while True:
         with suppress(filelock.Timeout), store.lock.acquire(timeout=1):
             results = load_results(folder)
-            store.follow_move()
+            store.prepare()
             mirror = Mirror(store.uri, results)
             mirror.sync(results)
             return mirror.front_path

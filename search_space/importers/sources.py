@@ -50,7 +50,7 @@ def _download(name: str, patterns: list[str]) -> Path:
     except ModuleNotFoundError:
         raise InputError(
             f"{name}: no such file or folder. To fetch a model of that name from the Hugging Face "
-            "hub, run: pip install 'branchsweep[transformers]'"
+            "hub, run: pip install huggingface_hub"
         ) from None
     try:
         return Path(snapshot_download(name, allow_patterns=patterns))

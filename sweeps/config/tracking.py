@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, ValidationInfo
 
@@ -14,9 +15,19 @@ SQLITE = "sqlite:///"
 _SERVERS = ("http", "https", "postgresql", "mysql", "mssql", "databricks")
 
 
+def sqlite_uri(path: Path) -> str:
+    """SQLAlchemy decodes percent escapes in the path, and ends it at a question mark."""
+    return SQLITE + str(path).replace("%", "%25").replace("?", "%3F")
+
+
+def sqlite_path(uri: str) -> Path:
+    return Path(unquote(uri.removeprefix(SQLITE)))
+
+
 def _resolve_uri(uri: str, folder: Path) -> str:
     if uri.startswith(SQLITE) and uri != SQLITE:
-        return SQLITE + str((folder / Path(uri.removeprefix(SQLITE)).expanduser()).resolve())
+        file, mark, options = uri.partition("?")
+        return sqlite_uri((folder / sqlite_path(file).expanduser()).resolve()) + mark + options
     if re.split("[+:]", uri)[0] in _SERVERS:
         return uri
     raise ValueError(

@@ -59,6 +59,7 @@ class Dataset:
     normalize_text: bool
     skipped: Sequence[Problem] = ()
     notes: Sequence[str] = ()
+    cautions: Sequence[str] = ()
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -69,6 +70,7 @@ class Dataset:
             "tokens": len(self.tokens),
             "skipped": len(self.skipped),
             "notes": list(self.notes),
+            "cautions": list(self.cautions),
         }
 
     @property
@@ -126,8 +128,8 @@ def prepare_data(
             raise InputError(f"{problem}. {cure}")
         findings.caution(f"{problem}, and are left out for every architecture. {cure}")
     tests = {key.removeprefix("test."): examples for key, examples in sets.items()}
-    skipped, notes = findings.problems, findings.notes
-    return Dataset(train, dev, tests, left_out, tokens, config.normalize_text, skipped, notes)
+    found = findings.problems, findings.notes, findings.cautions
+    return Dataset(train, dev, tests, left_out, tokens, config.normalize_text, *found)
 
 
 def _label(key: str) -> str:

@@ -24,11 +24,13 @@ class Findings:
     """What preparation has to tell the user."""
 
     notes: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)  # The notes that were also warnings.
     problems: list[Problem] = field(default_factory=list)
 
     def caution(self, message: str) -> None:
         """Add a note that is also a warning."""
         self.notes.append(message)
+        self.cautions.append(message)
         warn(message)
 
     def refusal(self, can_skip: bool = True) -> InputError:

@@ -1,0 +1,165 @@
+"""The mirror and the UI, against real MLflow and a real browser."""
+
+import csv
+import os
+import shutil
+import socket
+import sqlite3
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import yaml
+from helpers import falling_with_size, simulate
+from playwright.sync_api import sync_playwright
+
+from branchsweep import InputError, InputWarning, load_architecture, load_results, serve_ui
+from dashboards.tables import to_csv
+from dashboards.tracking.background import BackgroundMirror
+from dashboards.tracking.mirror import Mirror, MlflowClient
+
+SWEEP = {
+    "name": "a <b>bold & 'odd' name",
+    "space": {"width": [32, 64], "depth": [2, 24], "branch_dropout": [0, 0.5]},
+    "search": {"strategy": "random", "trials": 6},
+    "baselines": ["conformer_proxy"],
+}
+
+
+def runs_in(uri):
+    client = MlflowClient(uri)
+    runs = client.search_runs([client.get_experiment_by_name(SWEEP["name"]).experiment_id])
+    *children, parent = sorted(runs, key=lambda run: run.info.run_name)
+    return client, parent, children
+
+
+def mirrored(folder, uri=None, observers=(), **options):
+    with BackgroundMirror(uri, folder) as mirror:
+        simulate(folder, observers=[mirror, *observers], **SWEEP | options)
+    return mirror
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A sweep that was interrupted, resumed, and then moved."""
+    first = tmp_path_factory.mktemp("cluster") / "sweep"
+    mirrored(first, stop_after=3)
+    _, parent, children = runs_in(f"sqlite:///{first}/mlflow.db")
+    assert [run.info.status for run in (*children, parent)] == ["FINISHED"] * 3 + ["KILLED"] * 2
+    mirrored(first)
+    return Path(shutil.move(first, tmp_path_factory.mktemp("laptop") / "mes essais 100%25?"))
+
+
+@pytest.fixture(scope="module")
+def served(folder):
+    with serve_ui(folder) as ui:
+        yield ui
+    assert ui.process.poll() is not None
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", urlsplit(ui.url).port))
+
+
+def test_mlflow_holds_a_parent_with_the_front_and_a_child_per_trial(folder, served, tmp_path):
+    results = load_results(folder)
+    client, parent, children = runs_in(served.url.split("/#")[0])
+    assert parent.data.metrics["best_wer"] == results.best().wer
+    with Path(client.download_artifacts(parent.info.run_id, "front.csv", tmp_path)).open() as file:
+        assert [float(row["wer"]) for row in csv.DictReader(file)] == list(results.front.wer)
+    assert children[0].info.run_name == "001 conformer_proxy (baseline)"
+    assert "24" in {run.data.params["depth"] for run in children}
+    for entry, run in zip(results.entries, children, strict=True):
+        points = {point.mode: point for point in results.points if point.job == entry.id}
+        assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
+        assert run.info.status == "FINISHED"
+        assert run.data.metrics["wer"] == points["full"].wer
+        assert ("cgmlp_only.gflops" in run.data.metrics) == ("cgmlp_only" in points)
+        assert (run.data.tags["on_front"] == "true") == (entry.id in set(results.front.job))
+        assert max(map(len, run.data.params.values())) < 100
+        assert [one.step for one in client.get_metric_history(run.info.run_id, "dev_wer")] == [1, 2]
+        file = client.download_artifacts(run.info.run_id, "architecture.yaml", tmp_path)
+        assert load_architecture(yaml.safe_load(Path(file).read_text())).id == entry.architecture_id
+
+
+def test_the_link_opens_an_interactive_front_that_needs_no_network(folder, served):
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    if not chromium and not os.environ.get("CI"):
+        pytest.skip("needs chromium on the PATH")
+    outside, results = [], load_results(folder)
+
+    def only_local(route):
+        if urlsplit(route.request.url).hostname in ("127.0.0.1", None):
+            return route.continue_()
+        outside.append(route.request.url)
+        return route.abort()
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(viewport={"width": 1400, "height": 900})
+        page.route("**/*", only_local)
+        page.set_default_timeout(120_000)
+        page.goto(served.url)
+        plot = page.frame_locator("iframe")
+        points = plot.locator(".scatterlayer .point")
+        points.first.hover(force=True)
+        assert points.count() == len(results.scored) + 1  # The baseline has a second marker.
+        assert "GFLOPs" in plot.locator(".hovertext").text_content()
+        assert plot.locator(".gtitle").text_content().startswith(SWEEP["name"])
+        browser.close()
+    assert outside == []
+
+
+def test_a_port_in_use_is_refused(folder, served):
+    with pytest.raises(InputError, match="in use"), serve_ui(folder, urlsplit(served.url).port):
+        pass
+
+
+def test_a_users_server_gets_the_runs_and_a_failures_cause(served, tmp_path):
+    def error(spec, mode):
+        return None if spec.width == 96 else falling_with_size(spec, mode)
+
+    server = served.url.split("/#")[0]
+    link = mirrored(tmp_path, server.replace("//", "//me:secret@"), error=error, name="mine").link
+    assert link.startswith(f"{server}/#/experiments/")
+    assert not (tmp_path / "mlflow.db").exists()
+    client = MlflowClient(server)
+    runs = client.search_runs([client.get_experiment_by_name("mine").experiment_id])
+    assert len(runs) == 8
+    (failed,) = [run for run in runs if run.info.status == "FAILED"]
+    assert "the loss is nan" in failed.data.tags["error"]
+
+
+def test_a_server_that_is_down_costs_no_trial_and_shows_no_password(tmp_path):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        with pytest.warns(InputWarning, match="MLflow") as warned:
+            mirrored(tmp_path, f"http://me:secret@127.0.0.1:{unheard.getsockname()[1]}")
+    assert "secret" not in str([str(warning.message) for warning in warned])
+    assert load_results(tmp_path).status == "finished"
+
+
+def test_the_front_is_updated_during_the_sweep_and_a_locked_store_holds_nothing_up(tmp_path):
+    dashboard = []
+
+    def meddle(results):
+        if len(results.entries) == 3 and not dashboard:
+            deadline = time.monotonic() + 90
+            while not list(tmp_path.glob("mlflow-artifacts/*/artifacts/front.html")):
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
+            dashboard.append(sqlite3.connect(tmp_path / "mlflow.db", timeout=60))
+            dashboard[0].execute("BEGIN EXCLUSIVE")
+        if results.status == "finished":
+            dashboard[0].close()
+
+    mirrored(tmp_path, observers=[meddle])
+    uri = f"sqlite:///{tmp_path}/mlflow.db"
+    client, _, children = runs_in(uri)
+    assert [run.info.status for run in children] == ["FINISHED"] * 7
+    client.delete_run(children[0].info.run_id)
+    Mirror(uri, load_results(tmp_path)).sync(load_results(tmp_path))
+    assert len(runs_in(uri)[2]) == 6
+
+
+def test_text_stays_text_in_a_spreadsheet():
+    assert to_csv([{"a": "=1+1", "b": -1.5}], ["a", "b"]) == "a,b\n'=1+1,-1.5\n"

@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+from branchsweep import InputError, InputWarning, init_sweep
+from sweeps.config.sweep import Resources, SweepConfig, load_sweep
+from sweeps.placement import Placement, place
+
+
+def load(tmp_path, text, *overrides):
+    (tmp_path / "s.yaml").write_text("data: {train: train.jsonl}\n" + text)
+    return load_sweep(tmp_path / "s.yaml", overrides)
+
+
+def test_scalars_are_read_by_the_schemas_type(tmp_path):
+    config = load(tmp_path, "name: no\nseed: 010\ntrain: {lr: 1e-3}\nlimits: {max_params: 5e6}")
+    assert (config.name, config.seed) == ("no", 10)
+    assert (config.train.lr, config.limits.max_params) == (0.001, 5_000_000)
+
+
+def test_only_the_training_data_is_required(tmp_path):
+    config = load(tmp_path, "search:\n  # trials: 3\n")
+    assert (config.name, config.search.trials) == ("s", 24)
+    assert config.data.train == (tmp_path / "train.jsonl",)
+
+
+def test_set_changes_one_key_and_its_paths_start_at_the_working_folder(tmp_path):
+    text = "space: {layers: {0: &a {kernel: 3}, 1: *a}}"
+    config = load(tmp_path, text, "space.layers.0.kernel=[5, 7]", "data.dev=dev.jsonl")
+    assert [config.space.overrides[index]["kernel"] for index in (0, 1)] == [(5, 7), (3,)]
+    assert config.data.dev == (Path.cwd() / "dev.jsonl",)
+    assert config.data.train == (tmp_path / "train.jsonl",)
+
+
+@pytest.mark.parametrize(
+    ("text", "override", "message"),
+    [
+        ("train:\n  epoch: 3", None, r"s.yaml:3: train.epoch: .*Did you mean 'epochs'"),
+        ("serach: {}", None, r"s.yaml:2: serach: .*Did you mean 'search'"),
+        ("search: {strategy: tep}", None, r"s.yaml:2: search.strategy: .*Did you mean 'tpe'"),
+        ("space:\n  width: 8\n  kernel: 4", None, r"s.yaml:4: space.kernel: .*odd"),
+        ("objectives: [wer]", None, r"s.yaml:2: objectives: .*gflops"),
+        ("tracking: {uri: ./mlruns}", None, r"s.yaml:2: tracking.uri: .*sqlite:///mlflow.db"),
+        ("name: ../up", None, r"s.yaml:2: name"),
+        ("baselines: [conformer_proxi]", None, r"s.yaml:2: baselines.0: .*'conformer_proxy'"),
+        ("plugins: [absent.py]", None, r"s.yaml:2: plugins.0: .*absent.py: no such"),
+        ("train: {epochs: 3}", "train.epoch=3", r"--set: train.epoch: .*Did you mean 'epochs'"),
+        ("train: {epochs: 3}", "train.epochs=0", r"--set: train.epochs: .*greater than 0"),
+        ("", "seed", "expected KEY=VALUE"),
+    ],
+)
+def test_mistakes_are_reported_at_their_place(tmp_path, text, override, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, text, *filter(None, [override]))
+
+
+def test_a_folder_in_the_environments_tracking_uri_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "file:///tmp/mlruns")
+    with pytest.raises(InputError, match=r"MLFLOW_TRACKING_URI: .*sqlite:///"):
+        load(tmp_path, "").tracking.chosen_uri()
+
+
+def test_a_baseline_file_is_relative_to_the_sweep_file(tmp_path):
+    (tmp_path / "mine.yaml").write_text("width: 8\nlayers: [cgmlp]")
+    baselines = load(tmp_path, "baselines: [mine.yaml, conformer_proxy]").baselines
+    assert [(b.name, b.architecture.width) for b in baselines] == [
+        ("mine", 8),
+        ("conformer_proxy", 96),
+    ]
+
+
+@pytest.mark.usefixtures("own_blocks")
+@pytest.mark.filterwarnings("error::search_space.inputs.errors.InputWarning")
+def test_shipped_sweep_files_read_and_survive_being_stored(tmp_path):
+    files = [*ROOT.glob("examples/**/*.yaml"), ROOT / "branchsweep/demo/sweep.yaml"]
+    for path in [*files, init_sweep(tmp_path / "sweep.yaml")]:
+        stored = load_sweep(path).model_dump(mode="json")
+        assert SweepConfig.model_validate(stored).model_dump(mode="json") == stored
+
+
+@pytest.mark.parametrize(
+    ("resources", "cores", "gpus", "expected"),
+    [
+        ({}, 2, 0, (2, 1, 0)),
+        ({}, 64, 0, (8, 8, 0)),
+        ({"parallel": 3}, 8, 0, (3, 2, 0)),
+        ({"cpus_per_trial": 4}, 8, 0, (2, 4, 0)),
+        ({}, 16, 2, (2, 8, 1)),
+        ({"parallel": 6}, 16, 2, (6, 2, 0.3333)),
+        ({"gpus_per_trial": 0.5}, 16, 2, (4, 4, 0.5)),
+        ({"gpus_per_trial": 0}, 4, 2, (4, 1, 0)),
+    ],
+)
+def test_cores_and_gpus_are_shared_fairly(resources, cores, gpus, expected):
+    assert place(Resources(**resources), 8, cores, gpus) == Placement(*expected)
+
+
+@pytest.mark.parametrize(
+    ("resources", "gpus"),
+    [
+        ({"gpus_per_trial": 1}, 0),
+        ({"cpus_per_trial": 3}, 0),
+        ({"parallel": 2, "gpus_per_trial": 1}, 1),
+    ],
+)
+def test_resources_that_do_not_exist_are_an_error_and_not_a_wait(resources, gpus):
+    with pytest.raises(InputError, match="resources"):
+        place(Resources(**resources), 8, 2, gpus)
+
+
+def test_more_trials_than_cores_is_allowed_with_a_warning():
+    with pytest.warns(InputWarning, match="take turns"):
+        assert place(Resources(parallel=4), 8, 2, 0) == Placement(4, 1, 0)

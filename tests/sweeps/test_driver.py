@@ -1,0 +1,170 @@
+"""Whole sweeps on real Ray workers, through the command line."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from helpers import COMMAND, cli, cli_json, write_sweep
+
+from branchsweep import InputError, load_results
+from dashboards.tracking.mirror import MlflowClient
+
+FRAGILE = """
+import os
+from torch import nn
+from branchsweep import register_block
+
+class Fragile(nn.Linear):
+    def __init__(self, width, fault="none"):
+        super().__init__(width, width)
+        self.fault = fault
+
+    def forward(self, frames, context):
+        if self.training and self.fault == "crash":
+            os._exit(1)
+        if self.training and self.fault == "raise":
+            raise ValueError("my [bold]own error")
+        diverges = self.training and self.fault == "nan"
+        return super().forward(frames) * (float("nan") if diverges else 1)
+
+register_block("fragile", Fragile)
+"""
+
+
+def mlflow_runs(folder):
+    client = MlflowClient(f"sqlite:///{folder}/mlflow.db")
+    return client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """Run from a folder whose own packages have our names, and fail if they are imported."""
+    home = tmp_path_factory.mktemp("mes expériences")
+    for name in "trainers", "sweeps", "search_space", "dashboards":
+        (home / name).mkdir()
+        (home / name / "__init__.py").write_text("raise SystemExit('wrong package')")
+    write_sweep(home)
+    return home, cli("run", "sweep.yaml", cwd=home)
+
+
+def test_a_sweep_reports_progress_and_what_to_run_next(finished):
+    home, done = finished
+    assert "4/4 trials" in done.stderr
+    assert "front:" in done.stderr
+    assert "branchsweep ui runs/tiny" in done.stdout
+    ours = ("Sweep", "Train", "Dev", "Note", "Tokens", "Space", "Workers", "Folder", "Trial", "  ")
+    assert [line for line in done.stderr.splitlines() if line and not line.startswith(ours)] == []
+    shown = cli_json("show", "runs/tiny", cwd=home)
+    assert shown["status"] == "finished"
+    assert len({row["id"] for row in shown["trials"]}) == 4
+    assert {(row["status"], row["epochs"]) for row in shown["trials"]} == {("completed", 2)}
+
+
+def test_the_best_file_has_the_points_cost_and_retrains_to_its_wer(finished):
+    home, _ = finished
+    point = cli_json("best", "runs/tiny", "-o", "best.yaml", cwd=home)
+    counted = cli_json("cost", "best.yaml", cwd=home)
+    assert counted["total_flops"] / 1e9 == point["gflops"]
+    assert counted["total_parameters"] == point["params"]
+    config = "runs/tiny/resolved.yaml"
+    trained = cli_json("train", "best.yaml", "--config", config, "--out", "model", cwd=home)
+    assert trained["mode"] == point["mode"]
+    assert trained["cer"] == pytest.approx(point["cer"], abs=0.02)
+
+
+def test_a_changed_space_is_refused_with_the_change_and_the_way_on(finished):
+    home, _ = finished
+    blocks = "space.block=[cgmlp, parallel_weighted, conformer]"
+    said = cli("run", "sweep.yaml", "--set", blocks, cwd=home, status=2).stderr
+    assert "space.block: was ['cgmlp', 'parallel_weighted'], is now" in said
+    assert "another --out" in said
+    assert load_results(home / "runs/tiny").status == "finished"
+
+
+def test_a_moved_sweep_extends_under_the_same_parent_run(finished, tmp_path):
+    home = shutil.copytree(finished[0], tmp_path / "laptop")
+    folder = home / "runs/tiny"
+    before = load_results(folder).entries
+    cli("run", "sweep.yaml", "--set", "search.trials=8", cwd=home)
+    after = load_results(folder).entries
+    assert (after[:4], len(after)) == (before, 8)
+    runs = mlflow_runs(folder)
+    assert len(runs) == 9
+    assert len({run.data.tags.get("mlflow.parentRunId") for run in runs}) == 2
+    assert all(run.info.artifact_uri.startswith(folder.as_uri()) for run in runs)
+
+
+def count_completed(folder):
+    try:
+        return sum(entry.status == "completed" for entry in load_results(folder).entries)
+    except InputError:
+        return 0
+
+
+def test_interrupted_twice_a_sweep_ends_with_each_trial_trained_once(tmp_path):
+    sweep = write_sweep(tmp_path, search={"trials": 8}, train={"epochs": 12})
+    folder, kept = tmp_path / "out", []
+    for count, number in (3, signal.SIGINT), (5, signal.SIGTERM):
+        command = [COMMAND, "run", sweep, "--out", folder]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as driver:
+            while count_completed(folder) < count:
+                assert driver.poll() is None, driver.stderr.read()
+                time.sleep(0.05)
+            family = psutil.Process(driver.pid).children(recursive=True)
+            # A terminal sends Ctrl-C to the whole group.
+            (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)
+            said = driver.communicate(timeout=60)[1].decode()
+        assert driver.returncode == 128 + number
+        assert "run the same command again" in said
+        assert "Traceback" not in said
+        alive = psutil.wait_procs(family, timeout=30)[1]
+        assert [one for one in alive if one.status() != psutil.STATUS_ZOMBIE] == []
+        results = load_results(folder)
+        assert results.status == "interrupted"
+        kept += [entry for entry in results.entries if entry.status == "completed"]
+    cli("run", sweep, "--out", folder)
+    entries = load_results(folder).entries
+    assert [entry.status for entry in entries] == ["completed"] * 8
+    assert all(entry in entries for entry in kept)
+    assert [run.info.status for run in mlflow_runs(folder)] == ["FINISHED"] * 9
+
+
+def test_plugins_reach_workers_and_failures_cost_only_their_trials(tmp_path):
+    (tmp_path / "blocks.py").write_text(FRAGILE)
+    space = {"width": 8, "depth": 1, "block": "fragile", "fault": ["crash", "raise", "nan", "none"]}
+    search = {"strategy": "grid", "trials": 20}
+    sweep = write_sweep(tmp_path, plugins=["blocks.py"], space=space, search=search)
+    done = cli("run", sweep, "--out", tmp_path / "out", "--json")
+    report = json.loads(done.stdout)
+    crashed, raised, diverged, completed = report["trials"]
+    assert "worker process died" in crashed["error"]
+    assert raised["error"] == "ValueError: my [bold]own error"
+    assert raised["error"] in done.stderr
+    assert "diverged" in diverged["error"]
+    assert [point["job"] for point in report["front"]] == [completed["job"]]
+    assert "exhausted" in report["ending"]
+    (tmp_path / "blocks.py").write_text("raise SystemExit('a reader ran the plugin')")
+    cli("best", tmp_path / "out", "-o", tmp_path / "best.yaml")
+    assert "fragile" in (tmp_path / "best.yaml").read_text()
+
+
+def test_ray_starts_no_usage_reporter_and_stays_on_loopback(monkeypatch):
+    import ray
+    from ray._private import services
+
+    from sweeps.driver.cluster import local_ray
+
+    def refuse(*arguments, **options):
+        pytest.fail("Ray's API server, which contacts outside addresses, was about to start")
+
+    monkeypatch.setattr(services, "start_api_server", refuse)
+    with local_ray(cpus=1, gpus=0, threads=1):
+        assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+        family = psutil.Process().children(recursive=True)
+        peers = {link.raddr.ip for one in family for link in one.net_connections() if link.raddr}
+        assert {peer.removeprefix("::ffff:") for peer in peers} <= {"127.0.0.1", "::1"}
