@@ -7,6 +7,7 @@ from pathlib import Path
 import filelock
 import torch
 
+from search_space.inputs.document import Document
 from search_space.inputs.errors import InputError, warn
 from search_space.specs.architecture import Architecture
 from search_space.storage import digest, write_text
@@ -15,7 +16,7 @@ from sweeps.config.sweep import SweepConfig
 from trainers.data.cache import Progress
 from trainers.data.dataset import Dataset, prepare_data
 from trainers.training.job import Job, Outcome
-from trainers.training.run import OnEpoch, run_job
+from trainers.training.run import OnEpoch, has_progress, run_job
 from trainers.training.trainer import best_device
 
 _LOCK = "train.lock"
@@ -54,16 +55,17 @@ def train_one(
 
 
 def _claim(folder: Path, job: Job, data: Dataset) -> None:
-    """Go on only in an empty folder, or in one where this same job was started."""
+    """Go on only in an empty folder, or one where no other job has finished an epoch."""
     marker = folder / "job.json"
     tests = {name: digest([row.content for row in rows]) for name, rows in data.tests.items()}
     wanted = job.model_dump(mode="json") | {"data": data.fingerprint | {"test": tests}}
-    if marker.exists():
+    if not marker.exists():
+        if any(path.name != _LOCK for path in folder.iterdir()):
+            raise InputError(f"{folder} is not empty. Choose another --out.")
+    elif has_progress(folder):
         stored = json.loads(marker.read_bytes())
         fingerprint = {"data": stored.pop("data")}
-        stored = Job.model_validate(stored).model_dump(mode="json") | fingerprint
+        stored = Document(str(marker), stored).validate(Job).model_dump(mode="json") | fingerprint
         if change := next(list_changes(stored, wanted), None):
             raise InputError(f"{folder} holds another training ({change}). Choose another --out.")
-    elif any(path.name != _LOCK for path in folder.iterdir()):
-        raise InputError(f"{folder} is not empty. Choose another --out.")
     write_text(marker, json.dumps(wanted))

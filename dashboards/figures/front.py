@@ -87,6 +87,7 @@ def front_figure(results: Results) -> go.Figure:
         xaxis_tickformat="~s" if cost == "params" else "~g",
         margin={"t": 70, "r": 10, "b": 50, "l": 60},
         showlegend=True,
+        legend={"orientation": "h", "y": -0.15},
     )
 
 

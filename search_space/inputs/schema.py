@@ -95,6 +95,6 @@ def resolve_path(value: Any, info: ValidationInfo) -> Path:
 
 Count = Annotated[int, Field(gt=0), BeforeValidator(_read_exponent)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Positive = Annotated[float, Field(gt=0)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 UserPath = Annotated[Path, BeforeValidator(resolve_path)]

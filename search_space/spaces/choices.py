@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, TypeAdapter, ValidationError, model_validator
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
 from search_space.inputs.document import list_problems
 from search_space.inputs.errors import FieldError, KeyPath, unknown
@@ -46,7 +46,7 @@ def is_range(raw: Any) -> bool:
 @cache
 def field_type(model: type[BaseModel], name: str) -> TypeAdapter[Any]:
     field = model.model_fields[name]
-    annotated: Any = Annotated[field.annotation, field]
+    annotated: Any = Annotated[field.annotation, Field(), *field.metadata]
     return TypeAdapter(annotated)
 
 
@@ -77,7 +77,9 @@ def read_options(raw: Any, kind: TypeAdapter[Any], path: KeyPath) -> Options:
 def _validate(kind: TypeAdapter[Any], value: Any) -> Any:
     try:
         return kind.validate_python(value)
-    except ValidationError:
+    except ValidationError as error:
+        if error.errors()[0]["type"] != "value_error":  # Out of bounds, not a gap within them.
+            raise
         return None
 
 

@@ -1,5 +1,6 @@
 """A finite set of architectures, defined by the choices that draw one."""
 
+import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -96,6 +97,16 @@ class Space:
         shell = self.draw_shell(choose)
         layers = [self.draw_layer(choose, index, depth, width) for index in range(depth)]
         return Architecture(width=width, layers=tuple(layers), **shell)
+
+    def mutate(self, architecture: Architecture, chance: float, rng: random.Random) -> Architecture:
+        """Make each of the architecture's choices afresh with probability `chance`."""
+        made = {name: value for name, _, value in self.choices_of(architecture)}
+
+        def choose(name: str, options: Options) -> Any:
+            kept = name in made and made[name] in options and rng.random() >= chance
+            return made[name] if kept else rng.choice(options)
+
+        return self.sample(choose)
 
     def choices_of(self, architecture: Architecture) -> list[tuple[str, Options, Any]]:
         """The inverse of `sample`: the name, options and value of each choice."""

@@ -308,20 +308,20 @@ BLOCKS: dict[str, type[Layer]] = {
 
 
 def _pick(data: Any) -> Layer:
+    # Other idle fields only warn, but this one promises a second mode that would not exist.
+    if isinstance(data, dict) and str(data.get("branch_dropout", 0)).strip("0."):
+        block = BLOCKS.get(str(data.get("block")))
+        if block and not issubclass(block, ParallelLayer):
+            raise FieldError(
+                ("branch_dropout",),
+                f"the {data['block']} block has no attention branch that can be dropped. Remove "
+                "the key, or use parallel_concat, parallel_weighted or parallel_fixed.",
+            )
     try:
-        layer = pick_variant(data, BLOCKS, "block")
+        return pick_variant(data, BLOCKS, "block")
     except FieldError as error:
         cure = "A block of your own needs its file under `plugins:`, or given with --plugin."
         raise FieldError(error.path, f"{error} {cure}") from None
-    # Other idle fields only warn, but this one promises a second mode that would not exist.
-    asked = data.get("branch_dropout") if isinstance(data, dict) else None
-    if asked and float(asked) and not isinstance(layer, ParallelLayer):
-        raise FieldError(
-            ("branch_dropout",),
-            f"the {layer.block} block has no attention branch that can be dropped. Remove the "
-            "key, or use parallel_concat, parallel_weighted or parallel_fixed.",
-        )
-    return layer
 
 
 AnyLayer = Annotated[SerializeAsAny[Layer], BeforeValidator(_pick)]

@@ -25,7 +25,7 @@ from sweeps.ledger.store import Entry
 # Optuna's 50 would spend a whole small sweep on the first, random, generation.
 POPULATION = 10
 # How often the sampler, and then chance, may offer something tried or over a limit.
-_ASKS = 30
+_ASKS = 5
 _DRAWS = 1000
 
 
@@ -65,19 +65,25 @@ class Strategy:
         return None
 
     def _candidates(self, entries: Sequence[Entry]) -> Iterator[Architecture]:
-        """The sampler's wishes, then random draws, and in the end all that is left."""
-        admit = self.config.limits.admit
-        if self.config.search.strategy == "grid":
+        """The sampler's wishes, then ever freer variations of them, and in the end all the rest.
+
+        A sampler that has settled wishes for the same few architectures again and again. Varying
+        them keeps what it has learned, where a random draw would throw it away.
+        """
+        admit, strategy = self.config.limits.admit, self.config.search.strategy
+        if strategy == "grid":
             yield from self.survey.walk(admit)
             return
         rng = random.Random(f"{self.config.seed}/{len(entries)}")
-        study = self._study(entries, rng.getrandbits(32))
+        study, wishes = self._study(entries, rng.getrandbits(32)), []
         for _ in range(_ASKS):
             trial = study.ask()
-            yield self.space.sample(partial(_suggest, trial))
+            wishes.append(self.space.sample(partial(_suggest, trial)))
+            yield wishes[-1]
             study.tell(trial, state=TrialState.FAIL)
-        for _ in range(_DRAWS):
-            yield self.space.sample(lambda name, options: rng.choice(options))
+        for draw in range(_DRAWS):
+            chance = 1 if strategy == "random" else 0.1 + draw / 100
+            yield self.space.mutate(rng.choice(wishes), chance, rng)
         yield from self.survey.walk(admit, rng)
 
     def _study(self, entries: Sequence[Entry], seed: int) -> optuna.Study:

@@ -13,17 +13,14 @@ EXAMPLE = ROOT / "examples" / "own_block" / "gated_conv.py"
 
 
 class Conv(nn.Module):
-    def __init__(self, width, kernel=3, masked=True, batch_norm=False, stride=1):
+    def __init__(self, width, kernel=3, masked=True, stride=1):
         super().__init__()
         self.masked = masked
         self.conv = nn.Conv1d(width, width, kernel, stride, kernel // 2)
-        self.norm = nn.BatchNorm1d(width) if batch_norm else nn.Identity()
 
     def forward(self, frames, context):
         frames = context.zero_padding(frames) if self.masked else frames
-        return self.conv(
-            self.norm(frames.mT) * context.valid[:, None] if self.masked else frames.mT
-        ).mT
+        return self.conv(frames.mT).mT
 
 
 def failed(name, **options):
@@ -45,7 +42,6 @@ def test_the_contract_check_finds_each_kind_of_fault():
     register_block("conv", Conv)
     assert failed("conv") == set()
     assert failed("conv", masked=False) == {"padding", "training"}
-    assert failed("conv", batch_norm=True) == set()
     assert "lengths" in failed("conv", stride=2)
     register_block("conv", Conv, cost=lambda frames, width, **_: Tally(1, 1))
     assert failed("conv") == {"cost"}

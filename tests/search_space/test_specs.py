@@ -26,7 +26,7 @@ def example(tmp_path):
 
 
 def test_ids_are_the_same_in_every_release(example):
-    assert example.id == "EXAMPLE_ID"
+    assert example.id == "238f18e241"
 
 
 def test_a_spec_is_frozen(example):

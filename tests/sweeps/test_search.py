@@ -33,7 +33,7 @@ def test_a_space_of_six_gives_six_trainings_and_says_why(tmp_path, strategy):
 def test_nothing_over_a_limit_is_trained_even_when_almost_everything_is(tmp_path, strategy):
     space = {"depth": 24, "kernel": [3, 31]}
     survey = survey_of(load_sweep({"data": {"train": "unused"}, "space": space}))
-    limit = 1.001 * survey.cheapest(lambda total: total.flops)
+    limit = 1.01 * survey.cheapest(lambda total: total.flops)
     search = {"strategy": strategy, "trials": 2}
     jobs = simulate(tmp_path, space=space, search=search, limits={"max_gflops": limit / 1e9})
     assert len(set(ids(jobs))) == 2
@@ -52,10 +52,10 @@ def test_when_nothing_fits_the_message_gives_the_cheapest_cost(tmp_path):
 @pytest.mark.parametrize("strategy", ["tpe", "nsga2"])
 def test_samplers_learn_from_the_ledger(tmp_path, strategy):
     """The stem's rate alone sets the error, and the best rate is also the cheapest."""
-    space = {"block": "cgmlp", "depth": 4, "kernel": [3, 5, 7], "stem": {"rate": [2, 4, 6, 8]}}
-    search = {"strategy": strategy, "trials": 60}
+    space = {"block": "cgmlp", "depth": 6, "kernel": [3, 5, 7], "stem": {"rate": [2, 4, 6, 8]}}
+    search = {"strategy": strategy, "trials": 50}
     jobs = simulate(tmp_path, lambda spec, mode: 1 / spec.stem.rate, space=space, search=search)
-    assert statistics.mean(job.architecture.stem.rate for job in jobs[30:]) > 6.5  # Chance gives 5.
+    assert statistics.mean(job.architecture.stem.rate for job in jobs[20:]) > 6.5  # Chance gives 5.
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

@@ -62,7 +62,7 @@ def test_short_clips_leave_training_but_stay_in_dev(tmp_path):
     sweep = sweep_for(tmp_path, extra=[clip], epochs=1)
     tiny = clip | {"offset": 500 / 16000, "duration": 0.04, "text": "one two"}
     sweep["data"]["dev"] = write_manifest(tmp_path / "dev.jsonl", 3, "dev", extra=[tiny])
-    with pytest.warns(InputWarning, match=r"1 of 41 training utterances .*train.jsonl:41|shares"):
+    with pytest.warns(InputWarning, match=r"1 of 41 training utterances .*train.jsonl:41"):
         job, data = job_and_data(sweep, ARCH | {"stem": {"kind": "conv2d"}})
     frontend = job.architecture.frontend
     assert [row.features[frontend].steps for row in data.left_out] == [11]

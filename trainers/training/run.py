@@ -17,6 +17,13 @@ from trainers.training.trainer import Trainer
 OnEpoch = Callable[[Sequence[Epoch]], None]  # Given the whole curve so far.
 
 
+_CHECKPOINT = "checkpoint.pt"
+
+
+def has_progress(folder: Path) -> bool:
+    return (folder / _CHECKPOINT).exists() or Outcome.read(folder) is not None
+
+
 def run_job(
     job: Job, data: Dataset, folder: Path, device: torch.device, on_epoch: OnEpoch
 ) -> Outcome:
@@ -27,7 +34,7 @@ def run_job(
     """
     if outcome := Outcome.read(folder):
         return outcome
-    trainer, checkpoint = Trainer(job, data, device), folder / "checkpoint.pt"
+    trainer, checkpoint = Trainer(job, data, device), folder / _CHECKPOINT
     if checkpoint.exists():
         trainer.load_checkpoint(checkpoint)
     while len(trainer.curve) < job.epochs:
