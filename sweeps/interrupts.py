@@ -18,29 +18,34 @@ class Interrupts:
 
     def __init__(self) -> None:
         self._received: int | None = None
+        self._deferring = False
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             for number in signal.SIGINT, signal.SIGTERM:
-                self._previous[number] = signal.getsignal(number)
-        self.reclaim()
+                self._previous[number] = signal.signal(number, self._handle)
         return self
 
     def __exit__(self, *error: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        self.check()  # A library may have swallowed the exception, or turned it into another.
 
-    def reclaim(self) -> None:
-        """Take the signals back from a library that has installed handlers of its own."""
+    def defer(self) -> None:
+        """Leave a first signal to `check`, so that it cannot land in the midst of a library.
+
+        This also takes the signals back from one that has installed handlers of its own.
+        """
+        self._deferring = True
         for number in self._previous:
             signal.signal(number, self._handle)
 
     def _handle(self, number: int, frame: object) -> None:
-        self._received = number
-        self.check()
+        repeated, self._received = self._received, number
+        if repeated or not self._deferring:
+            self.check()
 
     def check(self) -> None:
-        """Raise again if a signal has come, in case a library swallowed the first exception."""
         if self._received:
             raise Interrupted(self._received)

@@ -1,6 +1,7 @@
 """Starting Ray so that it stays on this machine, stays quiet, and imports only our code."""
 
 import contextlib
+import io
 import logging
 import os
 import secrets
@@ -51,6 +52,8 @@ def local_ray(cpus: int, gpus: int, threads: int) -> Iterator[str]:
     with (
         mock.patch.dict(os.environ, environment),
         _without_outside_contact(),
+        # Ray prints a worker's death there whatever its log level. The ledger records it.
+        contextlib.redirect_stdout(io.StringIO()),
         tempfile.TemporaryDirectory(prefix="branchsweep-", ignore_cleanup_errors=True) as scratch,
     ):
         level = logger.level

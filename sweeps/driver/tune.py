@@ -22,9 +22,10 @@ _CRASH = "its worker process died, which most often means that memory ran out"
 
 
 class _LedgerSearcher(Searcher):
-    def __init__(self, coordinator: Coordinator, parallel: int) -> None:
-        super().__init__(metric="progress", mode="min")
+    def __init__(self, coordinator: Coordinator, parallel: int, interrupts: Interrupts) -> None:
+        super().__init__()  # With no metric, since a trial may end before its first report.
         self.coordinator, self.parallel = coordinator, parallel
+        self.interrupts = interrupts
         self.running: dict[str, Job] = {}
 
     def suggest(self, trial_id: str) -> Any:
@@ -44,6 +45,7 @@ class _LedgerSearcher(Searcher):
             self.coordinator.report(self.running[trial_id], curve)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        self.interrupts.check()  # A worker that the same signal ended has not failed.
         if job := self.running.pop(trial_id, None):
             self.coordinator.collect(job, _CRASH)
 
@@ -70,14 +72,14 @@ def drive(coordinator: Coordinator, data: Dataset, placement: Placement) -> None
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"ray\b")
         with Interrupts() as interrupts, local_ray(parallel * threads, gpus, threads) as scratch:
-            interrupts.reclaim()
+            interrupts.defer()
             trainable = tune.with_parameters(
                 run_trial, data=data, placement=placement, blocks=pack_blocks()
             )
             tune.Tuner(
                 tune.with_resources(trainable, {"cpu": threads, "gpu": placement.gpus}),
                 tune_config=tune.TuneConfig(
-                    search_alg=_LedgerSearcher(coordinator, parallel),
+                    search_alg=_LedgerSearcher(coordinator, parallel, interrupts),
                     num_samples=-1,
                     max_concurrent_trials=parallel,
                     reuse_actors=True,
@@ -87,4 +89,3 @@ def drive(coordinator: Coordinator, data: Dataset, placement: Placement) -> None
                     name="tune", storage_path=scratch, verbose=0, callbacks=[_Watch(interrupts)]
                 ),
             ).fit()
-            interrupts.check()

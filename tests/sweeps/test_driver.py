@@ -107,7 +107,7 @@ def count_completed(folder):
 
 
 def test_interrupted_twice_a_sweep_ends_with_each_trial_trained_once(tmp_path):
-    sweep = write_sweep(tmp_path, search={"trials": 8}, train={"epochs": 12})
+    sweep = write_sweep(tmp_path, search={"trials": 8}, train={"epochs": 6})
     folder, kept = tmp_path / "out", []
     for count, number in (3, signal.SIGINT), (5, signal.SIGTERM):
         command = [COMMAND, "run", sweep, "--out", folder]
@@ -119,7 +119,7 @@ def test_interrupted_twice_a_sweep_ends_with_each_trial_trained_once(tmp_path):
             # A terminal sends Ctrl-C to the whole group.
             (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)
             said = driver.communicate(timeout=60)[1].decode()
-        assert driver.returncode == 128 + number
+        assert driver.returncode == 128 + number, said
         assert "run the same command again" in said
         assert "Traceback" not in said
         alive = psutil.wait_procs(family, timeout=30)[1]
