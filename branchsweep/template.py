@@ -61,7 +61,7 @@ def init_sweep(
         raise InputError(f"{path} already exists. Remove it, or choose another name with -o.")
     if data is None:
         note = "The demo's synthetic speech. Put your own corpus here."
-        train = str(_DEMO_CORPUS)
+        train = str(_DEMO_CORPUS / "train.jsonl")
     elif not Path(data).exists():
         raise InputError(f"{data}: no such file or folder")
     else:

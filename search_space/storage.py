@@ -1,5 +1,6 @@
 """Writing files that readers never see half of, and naming things by their content."""
 
+import errno
 import hashlib
 import json
 import os
@@ -15,6 +16,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
     Its name is unique, because a worker can outlive a killed driver and meet its successor.
     """
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "a folder, where a file was expected", str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:

@@ -18,8 +18,8 @@ from search_space.specs.architecture import Architecture
 from search_space.specs.tally import Tally
 from sweeps.config.sweep import SweepConfig
 from sweeps.placement import Placement, place
-from trainers.data.cache import Progress
 from trainers.data.dataset import Dataset, prepare_data
+from trainers.data.parallel import Progress
 from trainers.training.timing import estimate_seconds
 
 _FLOPS, _PARAMETERS = attrgetter("flops"), attrgetter("parameters")

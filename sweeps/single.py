@@ -10,11 +10,12 @@ import torch
 from search_space.inputs.document import Document
 from search_space.inputs.errors import InputError, warn
 from search_space.specs.architecture import Architecture
+from search_space.specs.head import Head
 from search_space.storage import digest, write_text
 from sweeps.config.changes import list_changes
 from sweeps.config.sweep import SweepConfig
-from trainers.data.cache import Progress
 from trainers.data.dataset import Dataset, prepare_data
+from trainers.data.parallel import Progress
 from trainers.training.job import Job, Outcome
 from trainers.training.run import OnEpoch, has_progress, run_job
 from trainers.training.trainer import best_device
@@ -30,18 +31,10 @@ def train_one(
     on_epoch: OnEpoch,
 ) -> Outcome:
     """Train into `folder`, on the very utterances that the sweep's trials had. It can resume."""
-    stem, recipe, head = architecture.stem, config.train, architecture.head
-    if head and head.outputs_per_frame < recipe.outputs_per_frame(stem):
-        # Which utterances fit is decided by the recipe, so it must promise no more than the head.
-        slowest = head.outputs_per_frame * 100 / stem.rate
-        recipe = recipe.model_copy(update={"outputs_per_second": slowest - 1e-6})
-    inputs = [*config.inputs(), (architecture.frontend, stem)]
+    inputs = [*config.inputs(), (architecture.frontend, architecture.stem)]
     with showing_progress as progress:
-        data = prepare_data(config.data, recipe, inputs, progress)
-    tokens = len(data.tokens)
-    if head and head.tokens != tokens:
-        warn(f"the head is resized from {head.tokens} tokens to the {tokens} of this data")
-    head = head.model_copy(update={"tokens": tokens}) if head else recipe.head_for(stem, tokens)
+        data = prepare_data(config.data, config.train, inputs, progress)
+    head = _settle_head(architecture.head, config.train.head_for(architecture, len(data.tokens)))
     job = config.job(architecture.replace(head=head), "train")
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -52,6 +45,21 @@ def train_one(
         _claim(folder, job, data)
         device = torch.device("cpu") if config.resources.gpus_per_trial == 0 else best_device()
         return run_job(job, data, folder, device, on_epoch)
+
+
+def _settle_head(recorded: Head | None, needed: Head) -> Head:
+    """Keep the architecture's own head, unless this data and recipe need another."""
+    if recorded is None:
+        return needed
+    if recorded.tokens != needed.tokens:
+        warn(f"the head is resized from {recorded.tokens} tokens to this data's {needed.tokens}")
+    if recorded.outputs_per_frame < needed.outputs_per_frame:
+        warn(
+            f"the head is widened from {recorded.outputs_per_frame} to {needed.outputs_per_frame} "
+            "outputs per frame, to reach train.outputs_per_second. Lower that to keep it."
+        )
+    outputs = max(recorded.outputs_per_frame, needed.outputs_per_frame)
+    return needed.model_copy(update={"outputs_per_frame": outputs})
 
 
 def _claim(folder: Path, job: Job, data: Dataset) -> None:

@@ -43,6 +43,8 @@ def _open(ledger: Ledger, plan: Plan) -> None:
         stored = Document(str(ledger.path), facts["config"] | {"plugins": (), "baselines": ()})
         before = fixed_settings(stored.validate(SweepConfig), facts["fingerprint"])
         changes = list(list_changes(before, fixed_settings(plan.config, plan.data.fingerprint)))
+        if changes and facts["baselines"].keys() != plan.summary()["baselines"].keys():
+            changes.append("(a baseline's stem can change which utterances are long enough)")
         if changes:
             raise InputError(
                 f"{ledger.folder} holds a sweep with other settings:\n  "

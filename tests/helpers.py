@@ -13,7 +13,7 @@ from sweeps.config.sweep import load_sweep
 from sweeps.ledger.store import Ledger
 from sweeps.search.coordinator import Coordinator
 from sweeps.search.strategy import Strategy
-from trainers.training.job import Epoch, Outcome, Score
+from trainers.training.job import Epoch, Job, Outcome, Score
 
 ROOT = Path(__file__).resolve().parents[1]
 SPEECH = ROOT / "branchsweep" / "demo" / "synthetic_speech"
@@ -78,12 +78,12 @@ def simulate(folder, error=falling_with_size, stop_after=None, observers=(), **s
         ledger.note(facts | {"config": config.model_dump(mode="json"), "ending": None})
         coordinator = Coordinator(config, ledger, Strategy(config, survey_of(config)), observers)
         trained = []
-        while job := coordinator.next_job():
+        while entry := coordinator.next_job():
             if len(trained) == stop_after:
                 return trained
-            trained.append(job)
-            outcome_of(job, error).publish(ledger.job_folder(job.id))
-            coordinator.collect(job, "crashed")
+            trained.append(Job.model_validate(entry.job))
+            outcome_of(trained[-1], error).publish(ledger.job_folder(entry.id))
+            coordinator.collect(entry.id, "crashed")
         coordinator.finish()
     return trained
 

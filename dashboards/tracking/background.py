@@ -49,7 +49,7 @@ class BackgroundMirror:
         self._thread.join(_CATCH_UP_SECONDS[self._latest.status] if self._latest else None)
         if self._mirrored is not self._latest:
             warn(
-                f"MLflow is behind ({self._problem or 'it is slow'}). Nothing is lost: run the "
+                f"MLflow is behind ({self._problem or 'out of time'}). Nothing is lost: run the "
                 "sweep again to bring it up to date."
             )
 

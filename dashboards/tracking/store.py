@@ -23,7 +23,7 @@ class LocalStore:
         self.database = folder.resolve() / "mlflow.db"
         self.uri = sqlite_uri(self.database)
         # Held by whichever process mirrors into the store, so that no run is created twice.
-        self.lock = filelock.FileLock(folder / "mlflow.lock", thread_local=False)
+        self.lock = filelock.FileLock(self.database.with_suffix(".lock"), thread_local=False)
 
     def prepare(self) -> None:
         if self.database.exists():

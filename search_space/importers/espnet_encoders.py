@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from search_space.importers.options import Off, On, Options, only, refusal
-from search_space.inputs.errors import FieldError
+from search_space.inputs.errors import FieldError, warn
 from search_space.inputs.schema import Count, Probability, as_list
 from search_space.specs.architecture import Depth, Width
 from search_space.specs.layers import Kernel
@@ -126,6 +126,9 @@ class BranchformerConf(_WithCgmlp):
     def _check_branches(self) -> Self:
         if not (self.use_attn or self.use_cgmlp):
             raise FieldError(("use_cgmlp",), f"with use_attn off, {refusal(False, True)}")
+        weighted = self.use_attn and self.use_cgmlp and self.merge_method == "learned_ave"
+        if any(self.attn_branch_drop_rate) and not weighted:
+            warn("attn_branch_drop_rate is not imported: ESPnet applies it under learned_ave only")
         return self
 
     def layer(self, index: int) -> Fields:

@@ -17,11 +17,17 @@ MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # After aliases are expanded.
 MAX_NESTING = 32
 
-_NULL, _MERGE, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "str"))
+_CORE = "tag:yaml.org,2002:"
+_NULL, _MERGE, _TEXT = (_CORE + name for name in ("null", "merge", "str"))
 
 
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text, since YAML 1.1 reads `no` as false, `010` as 8 and `1e-3` as text."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if isinstance(node, yaml.ScalarNode) and node.tag != _NULL and node.tag.startswith(_CORE):
+            node.tag = _TEXT  # Even after `!!int`: the key's type decides.
+        return super().construct_object(node, deep)
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         tag = super().resolve(kind, value, implicit)
@@ -98,6 +104,8 @@ class Document:
             value = yaml.load(text, _CommandLineLoader)
         except yaml.YAMLError as error:
             raise InputError(_describe_syntax(f"--set {key}", error)) from error
+        except RecursionError as error:
+            raise InputError(f"--set {key}: nested more than {MAX_NESTING} levels deep") from error
         section = self.data
         for depth, name in enumerate(path[:-1], start=1):
             inner = section.get(name) or {}

@@ -42,13 +42,16 @@ def pick_variant(data: Any, family: Mapping[str, type[Variant]], tag: str) -> Va
         return cast(Variant, data)
     if isinstance(data, str):
         data = {tag: data}
+    known = dict.fromkeys(key for member in family.values() for key in member.model_fields)
+    for key in data if isinstance(data, Mapping) and tag not in data else ():
+        if key not in known:
+            raise FieldError((key,), unknown("key", key, known))
     if not isinstance(data, Mapping) or tag not in data:
         raise ValueError(f"expected a mapping with '{tag}' set to one of: {', '.join(family)}")
     name = str(data[tag])
     if name not in family:
         raise FieldError((tag,), unknown(tag, name, family))
     fields = family[name].model_fields
-    known = {key for member in family.values() for key in member.model_fields}
     idle = [key for key in data if key in known and key not in fields]
     for key in idle:
         warn(f"'{key}' has no effect on {tag} '{name}'")
@@ -85,12 +88,16 @@ class CommandLineText(str):
     """Text typed in a shell, where a path is relative to the working folder."""
 
 
+def base_folder(value: Any, info: ValidationInfo) -> Path:
+    """Where a relative path starts: beside the file that it is in, or in the working folder."""
+    in_shell = isinstance(value, CommandLineText)
+    return info.context["folder"] if info.context and not in_shell else Path.cwd()
+
+
 def resolve_path(value: Any, info: ValidationInfo) -> Path:
     if not isinstance(value, str | Path) or value == "":
         raise ValueError("expected a path")
-    in_shell = isinstance(value, CommandLineText)
-    base = info.context["folder"] if info.context and not in_shell else Path.cwd()
-    return (base / Path(value).expanduser()).resolve()
+    return (base_folder(value, info) / Path(value).expanduser()).resolve()
 
 
 Count = Annotated[int, Field(gt=0), BeforeValidator(_read_exponent)]

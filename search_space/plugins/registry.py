@@ -39,14 +39,8 @@ class UserLayer(Layer):
     def options(self) -> dict[str, Any]:
         return {key: value for key, value in self if key not in Layer.model_fields}
 
-    def canonical(self, width: int) -> dict[str, Any]:
-        """Defaults are included, since the block's author may change them."""
-        return super().canonical(width) | self.options
-
     def cost(self, frames: int, width: int) -> Tally:
-        if self.registration.cost:
-            return self.registration.cost(frames, width, **self.options)
-        return _measured(self, frames, width)
+        return _cost(self, frames, width)
 
 
 @build_block.register
@@ -57,8 +51,12 @@ def _build(layer: UserLayer, parts: Parts) -> nn.Module:
 
 
 @cache
-def _measured(layer: UserLayer, frames: int, width: int) -> Tally:
+def _cost(layer: UserLayer, frames: int, width: int) -> Tally:
     try:
+        if formula := layer.registration.cost:
+            if not isinstance(tally := formula(frames, width, **layer.options), Tally):
+                raise TypeError(f"its cost formula must return a Tally, not {tally!r}")
+            return tally
         with torch.random.fork_rng(devices=[]):
             return measure_block(_build(layer, Parts(width, 0.0, 0.0)), frames, width)
     except Exception as error:

@@ -32,10 +32,11 @@ class Range(Record):
 
     def values(self, *, whole: bool) -> list[float]:
         step = self.step or (1 if whole else (self.max - self.min) / _REAL_STEPS) or 1
-        count = math.floor((self.max - self.min) / step + 1e-9) + 1
-        if count > MAX_OPTIONS:
+        steps = (self.max - self.min) / step
+        if steps >= MAX_OPTIONS:
             raise ValueError(f"this range holds over {MAX_OPTIONS} values. Give it a larger step.")
-        values = [round(self.min + index * step, 10) for index in range(count)]
+        exact = (self.min + index * step for index in range(math.floor(steps + 1e-9) + 1))
+        values = [float(f"{value:.12g}") for value in exact]
         return [int(value) if value == int(value) else value for value in values]
 
 

@@ -1,7 +1,7 @@
 """A finite set of architectures, defined by the choices that draw one."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -157,6 +157,15 @@ class Space:
                         return f"{width} is not a multiple of any of heads: {list(counts)}"
         return None
 
+    @staticmethod
+    def _warn_of_idle_keys(section: str, given: Factors, places: Sequence[Factors]) -> None:
+        used = field_names({name: BLOCKS[name] for place in places for name in place["block"]})
+        for key, options in given.items():
+            if key not in used and options != (0,):
+                warn(f"{section}: '{key}' has no effect, since no block that it applies to has it")
+        if "expansion" in given and all(None not in one.get("units", [None]) for one in places):
+            warn(f"{section}: 'expansion' has no effect beside 'units'")
+
     def _check(self) -> None:
         for width in self.widths:
             if problem := self._width_problem(width):
@@ -165,16 +174,15 @@ class Space:
             if not -max(self.depths) <= index < max(self.depths):
                 message = f"no model has this layer: the greatest depth is {max(self.depths)}"
                 raise FieldError(("layers", index), message)
-        all_factors = self._all_factors()
-        used = set()
-        for factors in all_factors:
+        for factors in self._all_factors():
             for block in (BLOCKS[name] for name in factors["block"]):
                 for key in factors.keys() & block.model_fields.keys() - {"block"}:
                     read_options(factors[key], field_type(block, key), (key,))
-                    used.add(key)
-        idle = {key for factors in all_factors for key, values in factors.items() if values != (0,)}
-        for key in sorted(idle - used - {"block"}):
-            warn(f"space: '{key}' has no effect, since no block that it applies to has it")
+        self._warn_of_idle_keys("space", self.layer, self._all_factors())
+        for index, given in self.overrides.items():
+            depths = [depth for depth in self.depths if -depth <= index < depth]
+            places = [self.factors_at(index % depth, depth) for depth in depths]
+            self._warn_of_idle_keys(f"space.layers.{index}", given, places)
         stems = {kind: STEMS[kind] for kind in self.stem["kind"]}
         for key in sorted(self.stem.keys() - field_names(stems)):
             warn(f"space: 'stem.{key}' has no effect, since none of these stems has it")

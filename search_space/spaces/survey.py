@@ -6,9 +6,10 @@ So none of this needs to visit every architecture.
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from search_space.cost import cost
 from search_space.spaces.choices import every
@@ -21,12 +22,44 @@ from search_space.specs.stems import Stem
 from search_space.specs.tally import Tally
 
 Item = TypeVar("Item")
-Priced = list[tuple[Layer, Tally]]
+
+
+class _Prices(NamedTuple):
+    options: list[tuple[Layer, Tally]]
+    least: Tally  # Bounds on the cost of whichever option is chosen.
+    most: Tally
+
+
+class _Slot:
+    """The distinct options for one layer at one width. Ranges make thousands, so costs are kept."""
+
+    def __init__(self, drawn: Iterable[Layer], width: int) -> None:
+        self.width = width
+        self.layers = tuple({repr(one.canonical(width)): one for one in drawn}.values())
+        self._prices: dict[int, _Prices] = {}
+
+    @cached_property
+    def _plain(self) -> list[Layer]:
+        return [layer.unregularized() for layer in self.layers]
+
+    def prices(self, frames: int) -> _Prices:
+        if frames not in self._prices:
+            costs = {layer: layer.cost(frames, self.width) for layer in set(self._plain)}
+            least, most = (
+                Tally(
+                    pick(t.parameters for t in costs.values()),
+                    pick(t.flops for t in costs.values()),
+                )
+                for pick in (min, max)
+            )
+            options = list(zip(self.layers, map(costs.__getitem__, self._plain), strict=True))
+            self._prices[frames] = _Prices(options, least, most)
+        return self._prices[frames]
 
 
 def inputs_of(space: Space) -> list[tuple[Frontend, Stem]]:
     """Each distinct way in which the space's models turn audio into frames."""
-    pairs = ((shell["frontend"], shell["stem"]) for shell in every(space.draw_shell))
+    pairs = ((shell["frontend"], shell["stem"]) for shell in _shells(space))
     return list({(pair[0], pair[1].kind, pair[1].rate): pair for pair in pairs}.values())
 
 
@@ -43,41 +76,38 @@ def _shells(space: Space) -> list[dict[str, Any]]:
 
 
 class Survey:
-    """Costs here are totals, in full mode, with the head that `head_for` gives each stem."""
+    """Costs here are totals, in full mode, with the head that `head_for` gives each model."""
 
-    def __init__(self, space: Space, head_for: Callable[[Stem], Head]) -> None:
+    def __init__(self, space: Space, head_for: Callable[[Architecture], Head]) -> None:
         self.space, self.head_for = space, head_for
         self._all_shells = _shells(space)
-        self._layers: dict[object, list[Layer]] = {}
-        self._priced: dict[object, Priced] = {}
+        self._slots: dict[object, _Slot] = {}
 
     def with_head(self, architecture: Architecture) -> Architecture:
-        return architecture.replace(head=self.head_for(architecture.stem))
+        return architecture.replace(head=self.head_for(architecture))
 
     def size(self) -> int:
         """The number of distinct architectures."""
         return sum(
             len(self._distinct_shells(width))
             * sum(
-                math.prod(len(self._layer_options(index, depth, width)) for index in range(depth))
+                math.prod(len(self._slot(index, depth, width).layers) for index in range(depth))
                 for depth in self.space.depths
             )
             for width in self.space.widths
         )
 
     def cheapest(self, measure: Callable[[Tally], int]) -> int:
-        return self._extreme(min, measure)
+        priced = self._at_width(min(self.space.widths))  # Every cost grows with the width.
+        return min(measure(sum((one.least for one in slots), fixed)) for fixed, slots in priced)
 
     def dearest(self, measure: Callable[[Tally], int]) -> int:
-        return self._extreme(max, measure)
+        priced = self._at_width(max(self.space.widths))
+        return max(measure(sum((one.most for one in slots), fixed)) for fixed, slots in priced)
 
-    def _extreme(self, pick: Any, measure: Callable[[Tally], int]) -> int:
-        width = pick(self.space.widths)  # Every cost grows with the width.
-        return pick(
-            measure(fixed) + sum(pick(measure(tally) for _, tally in slot) for slot in slots)
-            for depth, shell in product(self.space.depths, self._distinct_shells(width))
-            for fixed, slots in [self._price(width, depth, shell)]
-        )
+    def _at_width(self, width: int) -> Iterator[tuple[Tally, list[_Prices]]]:
+        for depth, shell in product(self.space.depths, self._distinct_shells(width)):
+            yield self._price(width, depth, shell)
 
     def walk(
         self, fits: Callable[[Tally], bool], rng: random.Random | None = None
@@ -87,13 +117,13 @@ class Survey:
         def order(items: Sequence[Item]) -> Sequence[Item]:
             return rng.sample(items, len(items)) if rng else items
 
-        def fill(slots: Sequence[Priced], spent: Tally) -> Iterator[tuple[Layer, ...]]:
-            if not fits(sum(map(_least, slots), spent)):
+        def fill(slots: Sequence[_Prices], spent: Tally) -> Iterator[tuple[Layer, ...]]:
+            if not fits(sum((slot.least for slot in slots), spent)):
                 return
             if not slots:
                 yield ()
                 return
-            for layer, tally in order(slots[0]):
+            for layer, tally in order(slots[0].options):
                 yield from ((layer, *rest) for rest in fill(slots[1:], spent + tally))
 
         for width, depth in order(list(product(self.space.widths, self.space.depths))):
@@ -106,25 +136,16 @@ class Survey:
         keyed = {repr(s | {"stem": s["stem"].canonical(width)}): s for s in self._all_shells}
         return list(keyed.values())
 
-    def _layer_options(self, index: int, depth: int, width: int) -> list[Layer]:
+    def _slot(self, index: int, depth: int, width: int) -> _Slot:
         key = (width, tuple(self.space.factors_at(index, depth).items()))
-        if key not in self._layers:
+        if key not in self._slots:
             drawn = every(lambda choose: self.space.draw_layer(choose, index, depth, width))
-            self._layers[key] = list({repr(one.canonical(width)): one for one in drawn}.values())
-        return self._layers[key]
+            self._slots[key] = _Slot(drawn, width)
+        return self._slots[key]
 
-    def _price(self, width: int, depth: int, shell: dict[str, Any]) -> tuple[Tally, list[Priced]]:
+    def _price(self, width: int, depth: int, shell: dict[str, Any]) -> tuple[Tally, list[_Prices]]:
         """The cost of all but the layers, and each layer's options with their costs."""
-        options = [self._layer_options(index, depth, width) for index in range(depth)]
-        head = self.head_for(shell["stem"])
-        probe = cost(Architecture(width=width, layers=(options[0][0],), head=head, **shell))
-        for layers in options:
-            if (key := (id(layers), probe.frames)) not in self._priced:
-                self._priced[key] = [(layer, layer.cost(probe.frames, width)) for layer in layers]
-        fixed = probe.stem + probe.other + head.cost(probe.frames, width)
-        return fixed, [self._priced[id(layers), probe.frames] for layers in options]
-
-
-def _least(slot: Priced) -> Tally:
-    """A lower bound on the cost of whichever layer is chosen."""
-    return Tally(min(t.parameters for _, t in slot), min(t.flops for _, t in slot))
+        slots = [self._slot(index, depth, width) for index in range(depth)]
+        probe = cost(self.with_head(Architecture(width=width, layers=slots[0].layers[:1], **shell)))
+        fixed = probe.stem + probe.other + (probe.head or Tally())
+        return fixed, [slot.prices(probe.frames) for slot in slots]

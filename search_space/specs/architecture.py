@@ -65,11 +65,10 @@ class Architecture(Record):
     @classmethod
     def _check_format(cls, data: Any) -> Any:
         """Runs first, since a newer format's keys would otherwise be reported as typing errors."""
-        if isinstance(data, Mapping) and str(data.get("format", FORMAT)) != str(FORMAT):
-            raise FieldError(
-                ("format",),
-                f"this release reads format {FORMAT}, not {data['format']}. Upgrade Branchsweep.",
-            )
+        given = str(data.get("format", FORMAT)) if isinstance(data, Mapping) else str(FORMAT)
+        if given != str(FORMAT):
+            cure = " Upgrade Branchsweep." * (given.isdecimal() and int(given) > FORMAT)
+            raise FieldError(("format",), f"this release reads format {FORMAT}, not {given}.{cure}")
         return data
 
     @field_validator("layers")

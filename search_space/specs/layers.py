@@ -34,6 +34,7 @@ _ConvNorm = Literal["batch", "layer"]
 _NormPlace = Literal["pre", "post"]
 Activation = Annotated[_Activation, one_of("activation", _Activation)]
 AttentionKind = Annotated[_Attention, one_of("attention", _Attention)]
+Expansion = Annotated[Positive, Field(le=1024)]
 Kernel = Annotated[Count, AfterValidator(_odd)]
 
 
@@ -75,6 +76,13 @@ class Layer(Record):
 
     def without_attention(self) -> "Layer":
         raise ValueError(f"the {self.block} block has no attention branch to remove")
+
+    def unregularized(self) -> "Layer":
+        """The layer less the settings that act in training only, and so leave its cost alone."""
+        rates = {"layer_drop", "stochastic_depth", "branch_dropout"} & type(
+            self
+        ).model_fields.keys()
+        return self.model_copy(update=dict.fromkeys(rates, 0.0))
 
     def canonical(self, width: int) -> dict[str, Any]:
         """The fields that tell this layer from others, the same however its sizes are written."""
@@ -124,7 +132,7 @@ class WithHiddenUnits(ResidualLayer):
 
     size_fields: ClassVar[tuple[tuple[str, str], ...]] = (("expansion", "units"),)
 
-    expansion: Positive = DEFAULT_EXPANSION
+    expansion: Expansion = DEFAULT_EXPANSION
     units: Count | None = None
 
     def hidden_units(self, width: int) -> int:
@@ -273,7 +281,7 @@ class EBranchformerLayer(WithCgmlp, WithAttention):
 
     block: Literal["e_branchformer"] = "e_branchformer"
     merge_kernel: Kernel = 31
-    ff_expansion: Positive = DEFAULT_EXPANSION
+    ff_expansion: Expansion = DEFAULT_EXPANSION
     ff_units: Count | None = None
     activation: Activation = "swish"
     macaron: bool = True
@@ -320,6 +328,8 @@ def _pick(data: Any) -> Layer:
     try:
         return pick_variant(data, BLOCKS, "block")
     except FieldError as error:
+        if error.path != ("block",):
+            raise
         cure = "A block of your own needs its file under `plugins:`, or given with --plugin."
         raise FieldError(error.path, f"{error} {cure}") from None
 

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Pl
 from search_space.inputs.document import Document
 from search_space.inputs.schema import Count, Positive, Record, Seed, UserPath, as_list, one_of
 from search_space.plugins.loading import load_plugin
-from search_space.spaces.space import Space
+from search_space.spaces.space import DEFAULT_SPACE, Space
 from search_space.spaces.survey import check_buildable, inputs_of
 from search_space.specs.architecture import Architecture
 from search_space.specs.frontend import Frontend
@@ -29,7 +29,9 @@ ERROR_RATES = ("wer", "cer")
 
 def _check_name(name: str) -> str:
     if name.strip(" .") == "" or {"/", "\\"} & set(name) or not name.isprintable():
-        raise ValueError(f"{name!r} cannot name a folder. Leave out slashes.")
+        raise ValueError(
+            f"{name!r} cannot name a folder. Leave out slashes and unprintable characters."
+        )
     return name
 
 
@@ -131,5 +133,7 @@ def load_sweep(source: SweepSource, overrides: Sequence[str] = ()) -> SweepConfi
         document = Document.read(Path(source))
         document.data.setdefault("name", Path(source).stem)
     for assignment in overrides:
+        if assignment.startswith("space.") and not document.data.get("space"):
+            document.data["space"] = DEFAULT_SPACE  # Or else one key would stand for all of it.
         document.override(assignment)
     return document.validate(SweepConfig)

@@ -3,13 +3,13 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import unquote
 
-from pydantic import AfterValidator, ValidationInfo
+from pydantic import BeforeValidator, ValidationInfo
 
 from search_space.inputs.errors import InputError
-from search_space.inputs.schema import Record
+from search_space.inputs.schema import Record, base_folder
 
 SQLITE = "sqlite:///"
 _SERVERS = ("http", "https", "postgresql", "mysql", "mssql", "databricks")
@@ -31,13 +31,13 @@ def _resolve_uri(uri: str, folder: Path) -> str:
     if re.split("[+:]", uri)[0] in _SERVERS:
         return uri
     raise ValueError(
-        "MLflow no longer tracks to a plain folder. Give a database, such as "
-        "sqlite:///mlflow.db, or a server, such as http://localhost:5000."
+        "expected a database, such as sqlite:///mlflow.db, or a server with its scheme, such as "
+        "http://localhost:5000. MLflow no longer tracks to a plain folder."
     )
 
 
-def _check_uri(uri: str, info: ValidationInfo) -> str:
-    return _resolve_uri(uri, info.context["folder"] if info.context else Path.cwd())
+def _check_uri(uri: Any, info: ValidationInfo) -> Any:
+    return _resolve_uri(uri, base_folder(uri, info)) if isinstance(uri, str) else uri
 
 
 def hide_credentials(text: str) -> str:
@@ -45,7 +45,7 @@ def hide_credentials(text: str) -> str:
 
 
 class Tracking(Record):
-    uri: Annotated[str, AfterValidator(_check_uri)] | None = None
+    uri: Annotated[str, BeforeValidator(_check_uri)] | None = None
 
     def chosen_uri(self) -> str | None:
         """The user's own store, or None for the one in the sweep folder."""

@@ -12,6 +12,9 @@ from unittest import mock
 import ray
 from ray._private import node, ray_constants
 
+from search_space.inputs.errors import InputError
+
+_MAX_FOLDER_BYTES = 37
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Despite its name, this is what stops Ray from swapping loopback for the outward address.
@@ -42,13 +45,23 @@ def _without_outside_contact() -> Iterator[None]:
         yield
 
 
+def _socket_folder() -> str:
+    """Ray keeps its sockets there, and a socket's path must be short. Slurm's TMPDIR seldom is."""
+    if chosen := os.environ.get("RAY_TMPDIR"):
+        if len(os.fsencode(chosen)) > _MAX_FOLDER_BYTES:
+            raise InputError(f"RAY_TMPDIR: Ray needs a path of at most {_MAX_FOLDER_BYTES} bytes")
+        return chosen
+    usual = tempfile.gettempdir()
+    return usual if len(os.fsencode(usual)) <= _MAX_FOLDER_BYTES else "/tmp"
+
+
 @contextlib.contextmanager
 def local_ray(cpus: int, gpus: int, threads: int) -> Iterator[str]:
     """Run a private Ray instance, and yield a scratch folder that lasts as long."""
     if ray.is_initialized():
         raise RuntimeError("Branchsweep starts its own Ray instance. Call ray.shutdown() first.")
     logger = logging.getLogger("ray")
-    environment = _ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}
+    environment = _ENVIRONMENT | {"OMP_NUM_THREADS": str(threads), "RAY_TMPDIR": _socket_folder()}
     with (
         mock.patch.dict(os.environ, environment),
         _without_outside_contact(),

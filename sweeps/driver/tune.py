@@ -3,6 +3,7 @@
 Each start is a fresh Tuner. `Tuner.restore` loses and repeats work, and cannot extend a sweep.
 """
 
+import json
 import warnings
 from typing import Any
 
@@ -16,7 +17,7 @@ from sweeps.interrupts import Interrupts
 from sweeps.placement import Placement
 from sweeps.search.coordinator import Coordinator
 from trainers.data.dataset import Dataset
-from trainers.training.job import Job, Outcome
+from trainers.training.job import Outcome
 
 _CRASH = "its worker process died, which most often means that memory ran out"
 
@@ -26,28 +27,38 @@ class _LedgerSearcher(Searcher):
         super().__init__()  # With no metric, since a trial may end before its first report.
         self.coordinator, self.parallel = coordinator, parallel
         self.interrupts = interrupts
-        self.running: dict[str, Job] = {}
+        self.running: dict[str, str] = {}  # Job ids, by Tune's trial id.
+        self.fault: str | None = None
 
     def suggest(self, trial_id: str) -> Any:
         # Proposing only for a free worker lets each proposal learn from the latest results.
         if len(self.running) >= self.parallel:
             return None
-        job = self.coordinator.next_job()
-        if job is None:
+        entry = self.coordinator.next_job()
+        if entry is None:
             return Searcher.FINISHED
-        self.running[trial_id] = job
-        folder = self.coordinator.ledger.job_folder(job.id).absolute()
-        return {"job": job.model_dump_json(), "folder": str(folder)}
+        self.running[trial_id] = entry.id
+        folder = self.coordinator.ledger.job_folder(entry.id).absolute()
+        return {"job": json.dumps(entry.job), "folder": str(folder)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        if "progress" in result:
+        if "halt" in result:
+            self.fault = result["halt"]
+            self.running.pop(trial_id, None)
+        elif "progress" in result:
             curve = Outcome.model_validate_json(result["progress"]).curve
             self.coordinator.report(self.running[trial_id], curve)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         self.interrupts.check()  # A worker that the same signal ended has not failed.
-        if job := self.running.pop(trial_id, None):
-            self.coordinator.collect(job, _CRASH)
+        if job_id := self.running.pop(trial_id, None):
+            self.coordinator.collect(job_id, _CRASH)
+
+    def check(self) -> None:
+        """Raise whatever should stop the sweep. Its running jobs stay in the ledger to resume."""
+        self.interrupts.check()
+        if self.fault:
+            raise OSError(f"{self.fault}\nThe sweep has stopped. Run it again to go on.")
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune pickles its searcher for a restore that is never asked for."""
@@ -55,11 +66,11 @@ class _LedgerSearcher(Searcher):
 
 
 class _Watch(tune.Callback):
-    def __init__(self, interrupts: Interrupts) -> None:
-        self.interrupts = interrupts
+    def __init__(self, searcher: _LedgerSearcher) -> None:
+        self.searcher = searcher
 
-    def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
-        self.interrupts.check()
+    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+        self.searcher.check()
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -73,19 +84,20 @@ def drive(coordinator: Coordinator, data: Dataset, placement: Placement) -> None
         warnings.filterwarnings("ignore", module=r"ray\b")
         with Interrupts() as interrupts, local_ray(parallel * threads, gpus, threads) as scratch:
             interrupts.defer()
+            searcher = _LedgerSearcher(coordinator, parallel, interrupts)
             trainable = tune.with_parameters(
                 run_trial, data=data, placement=placement, blocks=pack_blocks()
             )
             tune.Tuner(
                 tune.with_resources(trainable, {"cpu": threads, "gpu": placement.gpus}),
                 tune_config=tune.TuneConfig(
-                    search_alg=_LedgerSearcher(coordinator, parallel, interrupts),
+                    search_alg=searcher,
                     num_samples=-1,
                     max_concurrent_trials=parallel,
                     reuse_actors=True,
                     trial_dirname_creator=lambda trial: trial.trial_id,
                 ),
                 run_config=tune.RunConfig(
-                    name="tune", storage_path=scratch, verbose=0, callbacks=[_Watch(interrupts)]
+                    name="tune", storage_path=scratch, verbose=0, callbacks=[_Watch(searcher)]
                 ),
             ).fit()

@@ -44,6 +44,9 @@ def run_trial(config: dict[str, Any], data: Dataset, placement: Placement, block
             torch.device(placement.device),
             lambda curve: tune.report({"progress": Outcome(curve=tuple(curve)).model_dump_json()}),
         )
+    except OSError as error:
+        # A full disk or a lost cache would fail every trial alike, and is no verdict on this one.
+        tune.report({"halt": str(error)})
     except Exception as error:
         write_text(folder / "traceback.txt", traceback.format_exc())
         Outcome(error=f"{type(error).__name__}: {error}").publish(folder)

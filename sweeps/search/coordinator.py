@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from sweeps.config.sweep import SweepConfig
 from sweeps.ledger.results import Results
-from sweeps.ledger.store import Ledger
+from sweeps.ledger.store import Entry, Ledger
 from sweeps.search.strategy import Strategy
 from trainers.training.job import Epoch, Job, Outcome
 
@@ -20,7 +20,7 @@ class Coordinator:
         self.baselines = [strategy.survey.with_head(one.architecture) for one in config.baselines]
         self._facts = ledger.facts()
         self._entries = {entry.id: entry for entry in ledger.entries()}
-        self._waiting: list[Job] = []
+        self._waiting: list[Entry] = []
         self._exhausted = False
         for entry in list(self._entries.values()):
             if entry.status != "running":
@@ -29,14 +29,14 @@ class Coordinator:
             if outcome := Outcome.read(ledger.job_folder(entry.id)):
                 self._entries[entry.id] = ledger.update(entry.id, outcome, ended=True)
             else:
-                self._waiting.append(Job.model_validate(entry.job))
+                self._waiting.append(entry)
         self._notify()
 
     def has_work(self) -> bool:
         """Whether a job is waiting. If none is and the budget allows, record a new one."""
         if not self._waiting and (job := self._new_job()):
             self._entries[job.id] = self.ledger.add(job)
-            self._waiting.append(job)
+            self._waiting.append(self._entries[job.id])
             self._notify()
         return bool(self._waiting)
 
@@ -52,20 +52,20 @@ class Coordinator:
         self._exhausted = proposal is None
         return self.config.job(proposal, "search") if proposal else None
 
-    def next_job(self) -> Job | None:
+    def next_job(self) -> Entry | None:
         """Hand out unfinished jobs first, and then new ones. None means that no more will come."""
         return self._waiting.pop(0) if self.has_work() else None
 
-    def report(self, job: Job, curve: Sequence[Epoch]) -> None:
-        self._record(job, Outcome(curve=tuple(curve)), ended=False)
+    def report(self, job_id: str, curve: Sequence[Epoch]) -> None:
+        self._record(job_id, Outcome(curve=tuple(curve)), ended=False)
 
-    def collect(self, job: Job, crash: str) -> None:
+    def collect(self, job_id: str, crash: str) -> None:
         """Record a job's end: the outcome that it published, or else a failure with `crash`."""
-        outcome = Outcome.read(self.ledger.job_folder(job.id))
-        curve = self._entries[job.id].outcome.curve
+        outcome = Outcome.read(self.ledger.job_folder(job_id))
+        curve = self._entries[job_id].outcome.curve
         if outcome is None or outcome.error:
             outcome = Outcome(curve=curve, error=outcome.error if outcome else crash)
-        self._record(job, outcome, ended=True)
+        self._record(job_id, outcome, ended=True)
 
     def finish(self) -> Results:
         if any(entry.status == "running" for entry in self._entries.values()):
@@ -79,8 +79,8 @@ class Coordinator:
         self._facts = self._facts | {"ending": ending}
         return self._notify()
 
-    def _record(self, job: Job, outcome: Outcome, *, ended: bool) -> None:
-        self._entries[job.id] = self.ledger.update(job.id, outcome, ended=ended)
+    def _record(self, job_id: str, outcome: Outcome, *, ended: bool) -> None:
+        self._entries[job_id] = self.ledger.update(job_id, outcome, ended=ended)
         self._notify()
 
     def _notify(self) -> Results:

@@ -21,7 +21,8 @@ from corpora.samples import (
 )
 
 from search_space.inputs.errors import InputError
-from trainers.corpora.formats import read_corpus
+from trainers.corpora.formats import read_corpus, scan_corpus
+from trainers.corpora.source import Source
 from trainers.data.inspection import inspect_corpus
 
 
@@ -330,3 +331,10 @@ def test_unusable_files_name_the_cause(tmp_path, content, message):
     (tmp_path / "t.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_corpus(tmp_path / "t.csv")
+
+
+def test_a_blank_offset_keeps_its_duration_and_unread_spans_are_noted(tmp_path):
+    (tmp_path / "a.csv").write_text("path,text,offset,duration,split\na.wav,hello,,1.0,test\n")
+    corpus = scan_corpus(Source(path=tmp_path / "a.csv"), "train")
+    assert corpus.utterances[0].duration_seconds == 1
+    assert "'split' is not read" in corpus.notes[0]

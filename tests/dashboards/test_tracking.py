@@ -18,6 +18,7 @@ from branchsweep import InputError, InputWarning, load_architecture, load_result
 from dashboards.tables import to_csv
 from dashboards.tracking.background import BackgroundMirror
 from dashboards.tracking.mirror import Mirror, MlflowClient
+from dashboards.tracking.store import LocalStore
 
 SWEEP = {
     "name": "a <b>bold & 'odd' name",
@@ -163,3 +164,12 @@ def test_the_front_is_updated_during_the_sweep_and_a_locked_store_holds_nothing_
 
 def test_text_stays_text_in_a_spreadsheet():
     assert to_csv([{"a": "=1+1", "b": -1.5}], ["a", "b"]) == "a,b\n'=1+1,-1.5\n"
+
+
+def test_the_mirrors_lock_does_not_follow_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store = LocalStore(Path("sweep"))
+    (tmp_path / "sweep").mkdir()
+    monkeypatch.chdir(tmp_path / "sweep")
+    with store.lock:
+        assert (tmp_path / "sweep" / "mlflow.lock").exists()

@@ -65,6 +65,9 @@ def test_a_formula_is_used_when_given():
 
     register_block("conv", Conv, cost=formula)
     assert failed("conv", kernel=5) == set()
+    register_block("conv", Conv, cost=lambda *_, **__: (1, 2))
+    with pytest.raises(InputError, match="must return a Tally"):
+        cost({"width": 8, "layers": ["conv"]})
 
 
 @pytest.mark.parametrize(

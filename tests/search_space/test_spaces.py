@@ -83,6 +83,10 @@ def test_a_waveform_stem_brings_its_front_end_and_positions():
 def test_a_key_that_no_block_uses_is_not_ignored_silently():
     with pytest.warns(InputWarning, match="'branch_dropout' has no effect"):
         sweep({"block": "conformer", "branch_dropout": 0.3})
+    with pytest.warns(InputWarning, match="layers.0: 'branch_dropout' has no effect"):
+        sweep({"layers": {0: {"block": "conformer", "branch_dropout": 0.5}}})
+    with pytest.warns(InputWarning, match="'expansion' has no effect beside 'units'"):
+        sweep({"units": 64, "expansion": [2, 4]})
 
 
 @pytest.mark.parametrize(

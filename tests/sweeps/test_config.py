@@ -55,6 +55,16 @@ def test_mistakes_are_reported_at_their_place(tmp_path, text, override, message)
         load(tmp_path, text, *filter(None, [override]))
 
 
+def test_set_adds_to_the_default_space_and_resolves_a_database_like_a_path(tmp_path):
+    config = load(tmp_path, "", "space.kernel=[3, 5]", "tracking.uri=sqlite:///m.db")
+    assert config.space.widths == load(tmp_path, "").space.widths == (64, 96, 144)
+    assert config.tracking.uri == f"sqlite:///{Path.cwd()}/m.db"
+
+
+def test_init_writes_the_default_space(tmp_path):
+    assert load_sweep(init_sweep(tmp_path / "new.yaml")).space == load(tmp_path, "").space
+
+
 def test_a_folder_in_the_environments_tracking_uri_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "file:///tmp/mlruns")
     with pytest.raises(InputError, match=r"MLFLOW_TRACKING_URI: .*sqlite:///"):

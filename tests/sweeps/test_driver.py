@@ -153,6 +153,16 @@ def test_plugins_reach_workers_and_failures_cost_only_their_trials(tmp_path):
     assert "fragile" in (tmp_path / "best.yaml").read_text()
 
 
+def test_a_full_disk_stops_the_sweep_and_fails_no_trial(tmp_path, monkeypatch):
+    """Also with a temporary folder too long for Ray's sockets."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    (tmp_path / "blocks.py").write_text(FRAGILE.replace("os._exit(1)", "raise OSError(28, 'full')"))
+    space = {"width": 8, "depth": 1, "block": "fragile", "fault": "crash"}
+    sweep = write_sweep(tmp_path, plugins=["blocks.py"], space=space)
+    assert "Run it again" in cli("run", sweep, "--out", tmp_path / "out", status=1).stderr
+    assert list(load_results(tmp_path / "out").trials.status) == ["stopped"]
+
+
 def test_ray_starts_no_usage_reporter_and_stays_on_loopback(monkeypatch):
     import ray
     from ray._private import services

@@ -82,6 +82,22 @@ def test_an_outcome_published_after_the_driver_died_is_adopted(tmp_path):
     assert set(load_results(tmp_path).trials.status) == {"completed"}
 
 
+@pytest.mark.usefixtures("own_blocks")
+def test_a_block_that_gains_an_option_resumes_without_repeats(tmp_path):
+    def run(arguments, **options):
+        source = f"def __init__(self, width, {arguments}): nn.Module.__init__(self)"
+        (tmp_path / "block.py").write_text(
+            "from torch import nn\nfrom branchsweep import Tally, register_block\n"
+            f"class Mine(nn.Module):\n  {source}\n"
+            "register_block('mine', Mine, cost=lambda *_, **__: Tally())"
+        )
+        space = {"depth": 1, "block": "mine", "size": [1, 2, 3]}
+        return simulate(tmp_path, plugins=[tmp_path / "block.py"], space=space, **options)
+
+    assert len(run("size=1", stop_after=1)) == 1
+    assert len(run("size=1, extra=2")) == 2
+
+
 def test_a_failed_trial_keeps_its_cause_and_is_not_retried(tmp_path):
     def error(spec, mode):
         return None if spec.stem.rate == 2 else 0.5

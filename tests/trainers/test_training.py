@@ -10,6 +10,7 @@ import branchsweep
 from branchsweep import InputError, InputWarning, load_architecture, load_model
 from search_space.modules.measure import count_flops
 from sweeps.config.sweep import load_sweep
+from trainers.data.batches import make_batches
 from trainers.data.dataset import prepare_data
 from trainers.data.tokens import Tokens, outputs_needed
 from trainers.models.ctc import ctc_loss, greedy_decode
@@ -35,7 +36,7 @@ def sweep_for(tmp_path, extra=(), **train):
 def job_and_data(sweep, architecture=ARCH):
     config, spec = load_sweep(sweep), load_architecture(architecture)
     data = prepare_data(config.data, config.train, [(spec.frontend, spec.stem)])
-    spec = spec.replace(head=config.train.head_for(spec.stem, len(data.tokens)))
+    spec = spec.replace(head=config.train.head_for(spec, len(data.tokens)))
     return config.job(spec, "search"), data
 
 
@@ -89,6 +90,20 @@ def test_characters_fit_a_coarse_rate_through_the_multi_output_head(tmp_path, ki
     signal = torch.randn(1, steps, spec.frontend.size)
     counted = count_flops(trainer.model.eval(), signal, torch.tensor([steps]))
     assert counted == branchsweep.cost(spec, 1).total_flops
+
+
+def test_the_head_and_the_batches_follow_the_front_end(tmp_path):
+    job, data = job_and_data(sweep_for(tmp_path), ARCH | {"frontend": {"hop_samples": 320}})
+    assert (job.architecture.head.outputs_per_frame, data.left_out) == (2, [])
+    padding = load_architecture("whisper_tiny").frontend
+    assert max(map(len, make_batches(data.train, 60, frontend=padding))) == 2
+
+
+def test_a_recorded_head_is_widened_when_the_recipe_needs_it(tmp_path):
+    spec = ARCH | {"stem": {"rate": 8}, "head": {"tokens": 26}}
+    with pytest.warns(InputWarning, match="widened from 1 to 2"):
+        branchsweep.train(spec, sweep_for(tmp_path, epochs=1), tmp_path / "model")
+    assert load_architecture(tmp_path / "model").head.outputs_per_frame == 2
 
 
 def test_a_resumed_job_equals_one_that_never_stopped(tmp_path):

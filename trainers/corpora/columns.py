@@ -22,6 +22,9 @@ _NAMES = {
 _PLACEHOLDER = re.compile(r"(\{\w+\}|\$\w+)[/\\]*")
 
 
+_WEIGHTY = re.compile("start|begin|end|stop|offset|split|subset")
+
+
 @lru_cache(maxsize=1024)
 def bare(name: str) -> str:
     """`Audio Path`, `audioPath` and `audio_path` are one name."""
@@ -61,6 +64,12 @@ class RowMaker:
             note = f"the {role} is taken from '{best}', not '{', '.join(others)}' (data.columns)"
             if others and role in ("audio", "text", "speaker") and note not in self._reading.notes:
                 self._reading.notes.append(note)
+        # Other tools' columns are many and harmless, but these would change what is trained on.
+        used = {name for matches in found.values() for name in matches}
+        if idle := [name for name in names if name not in used and _WEIGHTY.match(bare(name))]:
+            note = f"'{', '.join(idle)}' is not read: every row is used, and spans need usual names"
+            if note not in self._reading.notes:
+                self._reading.notes.append(note)
         self._layouts[names] = {role: matches[0] for role, matches in found.items()}
         return self._layouts[names]
 
@@ -88,7 +97,7 @@ class RowMaker:
             if placeholder := _PLACEHOLDER.match(row["audio"]):
                 row["audio"] = row["audio"][placeholder.end() :]
             row |= _span_in_samples(fields)
-        elif format == "nemo" or "offset" in fields or "end" in fields:
+        elif format == "nemo" or "offset" in layout or "end" in fields:
             # Elsewhere, a duration alone only describes the file, and in units of its own.
             row |= _span_in_seconds(fields)
         offset = row.get("offset_seconds")

@@ -14,14 +14,18 @@ _JITTER = 0.04
 
 
 def make_batches(
-    examples: Sequence[Example], batch_seconds: float, rng: np.random.Generator | None = None
+    examples: Sequence[Example],
+    batch_seconds: float,
+    rng: np.random.Generator | None = None,
+    frontend: Frontend | None = None,
 ) -> list[list[int]]:
     """Return lists of indices, each at most `batch_seconds` once padded, or else one utterance.
 
     Without `rng` they run from short to long. They depend on durations alone, so architectures
-    that share a seed see the same batches in the same order.
+    that share a seed see the same batches in the same order, unless `frontend` pads the audio.
     """
-    seconds = np.array([example.seconds for example in examples])
+    padded = frontend.input_seconds if frontend else float
+    seconds = np.array([padded(example.seconds) for example in examples])
     blur = rng.uniform(1 - _JITTER, 1 + _JITTER, len(seconds)) if rng else 1
     batches: list[list[int]] = [[]]
     longest = 0.0

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from search_space.inputs.errors import InputError
 from search_space.specs.frontend import Frontend
 from search_space.storage import digest
 from trainers.corpora.recordings import checksum
@@ -18,9 +17,7 @@ from trainers.corpora.utterance import Problem, RowError, Utterance
 from trainers.data.clips import Clip
 from trainers.data.features import compute_features
 from trainers.data.parallel import Progress, decode_each
-from trainers.data.store import Shelf, default_cache_dir
-
-__all__ = ["Cached", "Progress", "cache_features", "default_cache_dir"]
+from trainers.data.store import Shelf
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +43,7 @@ def _mapped(file: Path) -> np.memmap:
     try:
         return np.memmap(file, mode="r")
     except FileNotFoundError as error:
-        raise InputError(
+        raise FileNotFoundError(
             f"{file}: gone from the cache. Run again to restore it. On several machines, "
             "data.cache_dir must be a folder that they share."
         ) from error

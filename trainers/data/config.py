@@ -80,9 +80,11 @@ class DataConfig(ReadOptions):
     cache_dir: UserPath | None = None
 
     @model_validator(mode="after")
-    def _check_durations(self) -> Self:
+    def _check_together(self) -> Self:
         if self.min_seconds and self.max_seconds and self.min_seconds > self.max_seconds:
             raise FieldError(("min_seconds",), f"exceeds max_seconds ({self.max_seconds:g})")
+        if self.dev and self.dev_fraction != type(self).model_fields["dev_fraction"].default:
+            raise FieldError(("dev_fraction",), "has no effect beside data.dev. Keep one of them.")
         return self
 
     def source(self, corpus: Path | Source) -> Source:

@@ -203,7 +203,8 @@ def _fits(
 ) -> bool:
     needed = outputs_needed(tokens.encode(example.utterance.text))
     return all(
-        stem.output_length(example.features[frontend].steps) * recipe.outputs_per_frame(stem)
+        stem.output_length(example.features[frontend].steps)
+        * recipe.outputs_per_frame(frontend, stem)
         >= needed
         for frontend, stem in inputs
     )

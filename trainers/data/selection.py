@@ -7,6 +7,7 @@ from pathlib import Path
 
 from search_space.inputs.errors import InputError, warn
 from trainers.corpora.formats import scan_corpus
+from trainers.corpora.layout import find_parts
 from trainers.corpora.source import Source
 from trainers.corpora.utterance import Problem, Utterance, by_kind, counted, describe_problems
 from trainers.data.clips import Clip, check_clips, check_samples
@@ -102,6 +103,10 @@ def _read(
     for number, entry in enumerate(corpora, start=1):
         source = config.source(entry)
         corpus = scan_corpus(source, key.partition(".")[0], config.allow_commands)
+        if key == "train" and not config.dev and "dev" in find_parts(source.path, source.format):
+            findings.notes.append(
+                f"{source.path} has a dev part, which is not used unless data.dev names it too."
+            )
         if corpus.path in paths:
             findings.caution(f"data.{key} lists {corpus.path} twice, so it counts twice.")
         paths.append(corpus.path)

@@ -8,15 +8,9 @@ from search_space.specs.files import load_architecture
 from trainers.models.folder import load_tokens, load_weights
 from trainers.models.recognizer import Recognizer
 
-_TRAINING_ONLY = {"layer_drop", "stochastic_depth", "branch_dropout"}
-
 
 def _function_id(architecture: Architecture) -> str:
-    """The id, less the settings that act in training only."""
-    layers = [
-        layer.model_copy(update={key: 0.0 for key, _ in layer if key in _TRAINING_ONLY})
-        for layer in architecture.layers
-    ]
+    layers = [layer.unregularized() for layer in architecture.layers]
     return architecture.replace(layers=layers, mode="full").id
 
 

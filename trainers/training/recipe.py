@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 
 from search_space.inputs.errors import FieldError
 from search_space.inputs.schema import Count, Positive, Probability, Record, UserPath
+from search_space.specs.architecture import Architecture
+from search_space.specs.frontend import Frontend
 from search_space.specs.head import Head, HeadKind
 from search_space.specs.stems import Stem
 
@@ -52,9 +54,11 @@ class Recipe(Record):
         falling = (1 - progress) / self.decay if self.decay else 1
         return self.lr * min(1, rising, falling)
 
-    def outputs_per_frame(self, stem: Stem) -> int:
-        """The fewest that reach `outputs_per_second`, at 100 / rate frames a second."""
-        return math.ceil(self.outputs_per_second * stem.rate / 100)
+    def outputs_per_frame(self, frontend: Frontend, stem: Stem) -> int:
+        """The fewest that reach `outputs_per_second`."""
+        stride = math.prod(window.stride for window in stem.windows)
+        return math.ceil(self.outputs_per_second * stride / frontend.steps_per_second)
 
-    def head_for(self, stem: Stem, tokens: int) -> Head:
-        return Head(kind=self.head, tokens=tokens, outputs_per_frame=self.outputs_per_frame(stem))
+    def head_for(self, architecture: Architecture, tokens: int) -> Head:
+        outputs = self.outputs_per_frame(architecture.frontend, architecture.stem)
+        return Head(kind=self.head, tokens=tokens, outputs_per_frame=outputs)

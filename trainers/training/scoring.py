@@ -14,7 +14,7 @@ from trainers.training.job import Score
 def decode_all(model: Recognizer, examples: Sequence[Example], batch_seconds: float) -> list[str]:
     """Return a hypothesis for each example, in order."""
     hypotheses: dict[int, str] = {}
-    for batch in make_batches(examples, batch_seconds):
+    for batch in make_batches(examples, batch_seconds, frontend=model.architecture.frontend):
         chosen = [examples[index] for index in batch]
         inputs = pad_features(chosen, model.architecture.frontend, model.device)
         hypotheses.update(zip(batch, model.decode(*inputs), strict=True))

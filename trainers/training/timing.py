@@ -16,12 +16,13 @@ _FORWARD_SHARE = 0.3  # Of a training step's time, which is what scoring as much
 
 def estimate_seconds(job: Job, data: Dataset, device: torch.device) -> float:
     trainer = Trainer(job, data, device)
-    order = make_batches(data.train, job.recipe.batch_seconds, np.random.default_rng(0))
+    seconds, frontend = job.recipe.batch_seconds, job.architecture.frontend
+    order = make_batches(data.train, seconds, np.random.default_rng(0), frontend)
     batches = [[data.train[index] for index in batch] for batch in order[:_TIMED_BATCHES]]
     trainer.step(batches[0], lr=0.0)  # The first step pays for one-off set-up.
     started = time.perf_counter()
     for batch in batches:
         trainer.step(batch, lr=0.0)
     per_batch = (time.perf_counter() - started) / len(batches)
-    scored = len(make_batches(data.dev, job.recipe.batch_seconds)) * len(job.architecture.modes)
+    scored = len(make_batches(data.dev, seconds, None, frontend)) * len(job.architecture.modes)
     return per_batch * (len(order) + _FORWARD_SHARE * scored) * job.epochs

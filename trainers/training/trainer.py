@@ -93,7 +93,8 @@ class Trainer:
         # Masks have their own stream, so that they are the same for every architecture.
         self._augment_rng.manual_seed(int(rng.integers(2**62)))
         torch.manual_seed(int(rng.integers(2**62)))
-        batches, loss = make_batches(self.data.train, recipe.batch_seconds, rng), 0.0
+        frontend, loss = self.job.architecture.frontend, 0.0
+        batches = make_batches(self.data.train, recipe.batch_seconds, rng, frontend)
         self.model.train()
         for index, batch in enumerate(batches):
             progress = (epoch + (index + 0.5) / len(batches)) / recipe.epochs
