@@ -147,7 +147,7 @@ def test_clearing_takes_only_our_files(tmp_path, folder):
     assert store.describe_cache()["bytes"] == pytest.approx(12 * CLIP_BYTES, rel=0.02)
     assert store.clear_cache()["bytes"] > 12 * CLIP_BYTES
     assert {path for path in folder.rglob("*") if path.is_file()} == others
-    with pytest.raises(InputError, match="gone from the cache"):
+    with pytest.raises(FileNotFoundError, match="gone from the cache"):
         data.train[0].features[FRONTEND].load()
 
 

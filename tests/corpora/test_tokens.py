@@ -126,7 +126,7 @@ def test_each_kind_trains_and_is_saved_with_its_model(tmp_path, tokens):
     path, _ = make_corpus(tmp_path, texts=["<hum> the cat", "the hat"])
     data, recipe = prepare(path, tokens=tokens | {"symbols": ["<hum>"]}), Recipe(epochs=3)
     encoder = load_architecture({"width": 32, "stem": "conv1d", "layers": [{"block": "cgmlp"}]})
-    architecture = recipe.with_head(encoder, len(data.tokens))
+    architecture = encoder.replace(head=recipe.head_for(encoder, len(data.tokens)))
     job = Job(architecture=architecture, recipe=recipe, seed=0, epochs=3, purpose="train")
     folder = tmp_path / "model"
     curve = run_job(job, data, folder, torch.device("cpu"), lambda curve: None).curve
