@@ -14,6 +14,6 @@ space:
   kernel: [15, 31]
   branch_dropout: [0.0, 0.3, 0.6]
 objectives: [wer, gflops]
-limits: {max_gflops: 0.8}
+limits: {max_gflops: 0.55}
 search: {strategy: auto, trials: 20}
-train: {epochs: 12}
+train: {epochs: 10, lr: 5e-3, dropout: 0.0}   # sized for two cores
