@@ -16,9 +16,9 @@ from sweeps.config.changes import list_changes
 from sweeps.config.sweep import SweepConfig
 from trainers.data.dataset import Dataset, prepare_data
 from trainers.data.parallel import Progress
+from trainers.training.devices import best_device, keep_freed_memory
 from trainers.training.job import Job, Outcome
 from trainers.training.run import OnEpoch, has_progress, run_job
-from trainers.training.trainer import best_device
 
 _LOCK = "train.lock"
 
@@ -44,6 +44,7 @@ def train_one(
     with held:
         _claim(folder, job, data)
         device = torch.device("cpu") if config.resources.gpus_per_trial == 0 else best_device()
+        keep_freed_memory()
         return run_job(job, data, folder, device, on_epoch)
 
 

@@ -49,19 +49,25 @@ class RelativeAttention(SelfAttention):
     def attend(self, query: Tensor, key: Tensor, value: Tensor, context: Context) -> Tensor:
         scale = query.shape[-1] ** -0.5
         offsets = _split_heads(self.position(context.positions), self.heads)  # (H, 2T-1, K)
-        by_content = ((query + self.content_bias[:, None]) * scale) @ key.mT
-        by_offset = ((query + self.position_bias[:, None]) * scale) @ offsets.mT
-        return context.softmax_over_time(by_content + _offsets_to_keys(by_offset)) @ value
+        by_offset = torch.einsum(
+            "bhtk,hok->hbto", (query + self.position_bias[:, None]) * scale, offsets
+        )
+        bias = context.padding_penalty(by_offset) + _offsets_to_keys(by_offset)
+        query = query + self.content_bias[:, None].to(query.dtype)
+        # The CPU's fused kernel gives no gradient for a bias, and what replaces it is slow.
+        if query.is_cuda or not bias.requires_grad:
+            return F.scaled_dot_product_attention(query, key, value, bias)
+        return ((query * scale) @ key.mT).add_(bias).softmax(dim=-1) @ value
 
 
 def _offsets_to_keys(scores: Tensor) -> Tensor:
-    """(B, H, T, 2T-1) -> (B, H, T, T), without a copy.
+    """(H, B, T, 2T-1) -> (B, H, T, T), without a copy.
 
     Column c holds the offset T-1-c, so query i finds key j in column T-1-i+j: each row starts one
     column further left than the row above.
     """
-    batch, heads, size, offsets = scores.shape
-    strides = (heads * size * offsets, size * offsets, offsets - 1, 1)
+    heads, batch, size, offsets = scores.shape
+    strides = (size * offsets, batch * size * offsets, offsets - 1, 1)
     return scores.contiguous().as_strided((batch, heads, size, size), strides, size - 1)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from search_space.modules.context import valid_mask
 from search_space.modules.primitives import masked_moments
+from search_space.modules.wide_conv import WideConv2d
 from search_space.specs import stems
 
 
@@ -49,7 +50,7 @@ class ImageSubsampler(nn.Module):
 
         def later(window: stems.Window) -> nn.Module:
             if not spec.separable:
-                return nn.Conv2d(channels, channels, *window)
+                return WideConv2d(channels, channels, window.kernel, window.stride)
             depthwise = nn.Conv2d(channels, channels, *window, groups=channels)
             return nn.Sequential(depthwise, nn.Conv2d(channels, channels, 1))
 
@@ -69,7 +70,9 @@ class ImageSubsampler(nn.Module):
         for window, conv in zip(self.windows, self.convs, strict=True):
             image = F.relu(conv(_zero_padding(image, lengths, window)), inplace=True)
             lengths = _shorten(lengths, window)
-        return self.output(image.transpose(1, 2).flatten(2)), lengths  # From (B, T, C * F).
+        # The weight's columns run over (C, F). Reordering them is cheaper than the image.
+        weight = self.output.weight.unflatten(1, (image.shape[1], -1)).mT.flatten(1)
+        return F.linear(image.permute(0, 2, 3, 1).flatten(2), weight, self.output.bias), lengths
 
 
 class _NormOverTime(nn.Module):

@@ -12,6 +12,7 @@ from search_space.plugins.registry import REGISTRATIONS, register_block
 from search_space.storage import write_text
 from sweeps.placement import Placement
 from trainers.data.dataset import Dataset
+from trainers.training.devices import keep_freed_memory
 from trainers.training.job import Job, Outcome
 from trainers.training.run import run_job
 
@@ -34,6 +35,7 @@ def run_trial(config: dict[str, Any], data: Dataset, placement: Placement, block
     """Run one job, and publish its outcome in its folder even if it fails."""
     folder = Path(config["folder"])
     torch.set_num_threads(placement.threads)
+    keep_freed_memory()
     try:
         for block in cloudpickle.loads(blocks):
             register_block(**vars(block))

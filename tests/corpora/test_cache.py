@@ -28,9 +28,10 @@ from search_space.specs.frontend import LogMel
 from search_space.specs.stems import Conv1dStem
 from trainers.corpora.audio import read_audio
 from trainers.data import cache, store
-from trainers.data.batches import make_batches, pad_features
+from trainers.data.batches import make_batches
 from trainers.data.features import compute_features
 from trainers.data.parallel import in_parallel
+from trainers.data.transfer import Feeder
 
 CLIP_BYTES = 101 * 80 * 4
 
@@ -181,7 +182,7 @@ def test_batches_hold_every_utterance_once_within_their_size():
 def test_padding_is_zeros_after_the_features(tmp_path):
     path, rows = make_corpus(tmp_path)
     data = prepare(write_rows(path, [r | {"duration": 1 - i % 3 / 4} for i, r in enumerate(rows)]))
-    padded, lengths = pad_features(data.dev, FRONTEND, torch.device("cpu"))
+    padded, lengths = Feeder(data.dev, FRONTEND, torch.device("cpu"))(list(range(len(data.dev))))
     assert (padded.shape, lengths.tolist()) == ((3, 101, 80), [101, 76, 51])
     assert np.array_equal(padded[2, :51], data.dev[2].features[FRONTEND].load())
     assert not padded[2, 51:].any()

@@ -85,7 +85,7 @@ def test_characters_fit_a_coarse_rate_through_the_multi_output_head(tmp_path, ki
     frames = [spec.stem.output_length(row.features[spec.frontend].steps) for row in data.train]
     assert any(np.greater(needed, frames)), "one output per frame would have been enough"
     assert not data.left_out
-    assert np.isfinite(trainer.step(data.train, lr=1e-3))
+    assert trainer.step(list(range(len(data.train))), lr=1e-3).isfinite().all()
     steps = round(spec.frontend.steps_per_second)
     signal = torch.randn(1, steps, spec.frontend.size)
     counted = count_flops(trainer.model.eval(), signal, torch.tensor([steps]))

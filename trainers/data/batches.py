@@ -1,10 +1,8 @@
-"""Grouping utterances of similar length, and padding them into tensors."""
+"""Grouping utterances of similar length."""
 
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from search_space.specs.frontend import Frontend
 from trainers.data.dataset import Example
@@ -38,14 +36,3 @@ def make_batches(
     if rng:
         rng.shuffle(batches)
     return batches
-
-
-def pad_features(
-    examples: Sequence[Example], frontend: Frontend, device: torch.device
-) -> tuple[Tensor, Tensor]:
-    """Return features (B, T, F) on the device, and lengths (B,) on the host."""
-    lengths = [example.features[frontend].steps for example in examples]
-    padded = np.zeros((len(examples), max(lengths), frontend.size), np.float32)
-    for row, example, length in zip(padded, examples, lengths, strict=True):
-        row[:length] = example.features[frontend].load()
-    return torch.from_numpy(padded).to(device), torch.tensor(lengths)

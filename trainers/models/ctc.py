@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from search_space.specs.head import Head
 from trainers.data.tokens import BLANK
+from trainers.data.transfer import send
 
 
 class CtcHead(nn.Module):
@@ -38,7 +39,7 @@ def ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Sequence[Sequence[int]
     ids = torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long)
     counts = torch.tensor([len(target) for target in targets])
     by_time = log_probs.transpose(0, 1)
-    return F.ctc_loss(by_time, ids.to(by_time.device), lengths, counts, BLANK, reduction="sum")
+    return F.ctc_loss(by_time, send(ids, by_time.device), lengths, counts, BLANK, reduction="sum")
 
 
 def greedy_decode(log_probs: Tensor, lengths: Tensor) -> list[list[int]]:

@@ -2,7 +2,6 @@
 
 import copy
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +16,6 @@ from trainers.data.features import compute_features
 from trainers.data.tokens import Tokens
 from trainers.models.ctc import CtcHead, greedy_decode
 from trainers.models.normalizer import Normalizer
-
-Augment = Callable[[Tensor, Tensor], Tensor]
 
 
 class Recognizer(nn.Module):
@@ -37,14 +34,9 @@ class Recognizer(nn.Module):
     def device(self) -> torch.device:
         return self.head.output.weight.device
 
-    def forward(
-        self, features: Tensor, lengths: Tensor, augment: Augment | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Unnormalised features (B, T, F) -> log-probabilities (B, T', tokens) and lengths."""
-        features = self.normalizer(features, lengths)
-        if augment:
-            features = augment(features, lengths)
-        return self.head(*self.encoder(features, lengths))
+        return self.head(*self.encoder(self.normalizer(features, lengths), lengths))
 
     def in_mode(self, mode: Mode) -> "Recognizer":
         """Return an eval-mode copy without the branches that `mode` removes."""

@@ -3,26 +3,29 @@
 import torch
 from torch import Tensor
 
+from trainers.data.transfer import send
 from trainers.training.recipe import SpecAugment
 
 
 def _spans(extents: Tensor, size: int, count: int, share: float, rng: torch.Generator) -> Tensor:
     """(B,) -> (B, size), true within `count` random spans that lie inside each extent."""
-    draws = torch.rand(2, len(extents), count, 1, generator=rng)
+    draws = send(torch.rand(2, len(extents), count, 1, generator=rng), extents.device)
     extents = extents[:, None, None]
     widths = (draws[0] * (extents * share + 1)).floor().minimum(extents * share).floor()
     starts = (draws[1] * (extents - widths + 1)).floor()
-    steps = torch.arange(size)
+    steps = torch.arange(size, device=extents.device)
     return ((steps >= starts) & (steps < starts + widths)).any(dim=1)
 
 
 def spec_augment(
     features: Tensor, lengths: Tensor, *, spec: SpecAugment, rng: torch.Generator
 ) -> Tensor:
-    """Zero random bands and stretches of normalised features (B, T, F)."""
+    """Zero random bands and stretches of normalised features (B, T, F), on their device.
+
+    `rng` is the host's, so a seed gives the same masks on every device.
+    """
     _, steps, bins = features.shape
     in_time = _spans(lengths, steps, spec.time_masks, spec.time_share, rng)
     all_bins = torch.full_like(lengths, bins)
     in_frequency = _spans(all_bins, bins, spec.frequency_masks, spec.frequency_share, rng)
-    masked = in_time.to(features.device)[:, :, None] | in_frequency.to(features.device)[:, None]
-    return features.masked_fill(masked, 0)
+    return features.masked_fill(in_time[:, :, None] | in_frequency[:, None], 0)

@@ -1,4 +1,4 @@
-"""Muon for the blocks' matrices, and AdamW for everything else."""
+"""Muon for the encoder's matrices, and AdamW for everything else."""
 
 from collections import defaultdict
 from typing import Any
@@ -9,6 +9,8 @@ from torch.optim import AdamW, Optimizer
 
 from trainers.models.recognizer import Recognizer
 from trainers.training.recipe import Recipe
+
+_MOMENTUM = 0.95
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
@@ -27,43 +29,54 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 class Muon(Optimizer):
     """`torch.optim.Muon` with `match_rms_adamw`, but in float32: CPUs are slow at bfloat16.
 
-    Matrices of one shape are orthogonalised together. One without a gradient, as in a skipped
-    branch, is left alone.
+    A convolution's kernel counts as a matrix with a row for each output channel. Matrices of one
+    shape are orthogonalised together. One without a gradient (a skipped branch's) is left alone.
     """
 
     def __init__(self, params: list[Tensor], lr: float, weight_decay: float) -> None:
-        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": 0.95})
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": _MOMENTUM})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             by_shape = defaultdict(list)
             for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                state = self.state[weight]
-                if not state:
-                    state["velocity"] = torch.zeros_like(weight)
-                state["velocity"].lerp_(weight.grad, 1 - group["momentum"])
-                nesterov = weight.grad.lerp(state["velocity"], group["momentum"])
-                tall = weight.shape[0] > weight.shape[1]
-                wide = (weight.T, nesterov.T) if tall else (weight, nesterov)
-                by_shape[wide[0].shape].append(wide)
-            for (_, columns), pairs in by_shape.items():
-                updates = orthogonalize(torch.stack([direction for _, direction in pairs]))
-                for (weight, _), update in zip(pairs, updates, strict=True):
-                    weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    # Sized like AdamW's updates, so one learning rate serves both.
-                    weight.add_(update, alpha=-group["lr"] * 0.2 * columns**0.5)
+                if weight.grad is not None:
+                    by_shape[weight.shape].append(weight)
+                    if not self.state[weight]:
+                        self.state[weight]["velocity"] = torch.zeros_like(weight)
+            for weights in by_shape.values():
+                self._update(weights, group["lr"], group["weight_decay"], group["momentum"])
+
+    def _update(self, weights: list[Any], lr: float, weight_decay: float, momentum: float) -> None:
+        gradients = [weight.grad for weight in weights]
+        velocities = [self.state[weight]["velocity"] for weight in weights]
+        torch._foreach_lerp_(velocities, gradients, 1 - momentum)
+        nesterov = torch.stack(torch._foreach_lerp(gradients, velocities, momentum))
+        matrices = nesterov.flatten(2)
+        _, rows, columns = matrices.shape
+        updates = orthogonalize(matrices.mT).mT if rows > columns else orthogonalize(matrices)
+        torch._foreach_mul_(weights, 1 - lr * weight_decay)
+        # Sized like AdamW's updates, so one learning rate serves both.
+        size = lr * 0.2 * max(rows, columns) ** 0.5
+        torch._foreach_add_(weights, updates.reshape(nesterov.shape).unbind(), alpha=-size)
+
+
+def _hidden_matrices(model: Recognizer) -> list[Tensor]:
+    """The encoder's weights that mix many channels. Depthwise kernels and scorers do not."""
+    found = [
+        module.weight
+        for part in (model.encoder.stem, model.encoder.blocks)
+        for module in part.modules()
+        if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d)
+        and isinstance(module.weight, nn.Parameter)
+        and min(module.weight.shape[:2]) > 1
+    ]
+    return list(dict.fromkeys(found))  # A user's block may tie weights.
 
 
 def build_optimizers(model: Recognizer, recipe: Recipe) -> list[Optimizer]:
-    linears = [
-        module.weight
-        for module in model.encoder.blocks.modules()
-        if isinstance(module, nn.Linear) and min(module.weight.shape) > 1
-    ]
-    matrices = list(dict.fromkeys(linears))  # A user's block may tie weights.
+    matrices = _hidden_matrices(model) if recipe.optimizer == "muon" else []
     taken = set(matrices)
     rest = [weight for weight in model.parameters() if weight.requires_grad and weight not in taken]
     groups: list[dict[str, Any]] = [

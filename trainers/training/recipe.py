@@ -1,12 +1,12 @@
 """The `train` section of a sweep file: everything about training but the architecture."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from search_space.inputs.errors import FieldError
-from search_space.inputs.schema import Count, Positive, Probability, Record, UserPath
+from search_space.inputs.errors import FieldError, warn
+from search_space.inputs.schema import Count, Positive, Probability, Record, UserPath, one_of
 from search_space.specs.architecture import Architecture
 from search_space.specs.frontend import Frontend
 from search_space.specs.head import Head, HeadKind
@@ -14,6 +14,9 @@ from search_space.specs.stems import Stem
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Whole = Annotated[int, Field(ge=0)]
+Optimizer = Literal["muon", "adamw"]
+Schedule = Literal["linear", "inverse_sqrt"]
+Precision = Literal["auto", "float32", "bfloat16"]
 
 
 class SpecAugment(Record):
@@ -32,7 +35,10 @@ class Recipe(Record):
     head: HeadKind = "ctc"
     outputs_per_second: Positive = 25.0
     batch_seconds: Positive = 25.0
+    precision: Annotated[Precision, one_of("precision", Precision)] = "auto"
+    optimizer: Annotated[Optimizer, one_of("optimizer", Optimizer)] = "muon"
     lr: Positive = 3e-3
+    schedule: Annotated[Schedule, one_of("schedule", Schedule)] = "linear"
     warmup: Share = 0.1
     decay: Share = 0.5
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
@@ -44,13 +50,20 @@ class Recipe(Record):
 
     @model_validator(mode="after")
     def _check_schedule(self) -> Self:
-        if self.warmup + self.decay > 1:
+        if self.schedule == "inverse_sqrt":
+            if not self.warmup:
+                raise FieldError(("warmup",), "the inverse_sqrt schedule needs a warm-up above 0")
+            if self.decay != Recipe.model_fields["decay"].default:
+                warn("train: 'decay' has no effect on the inverse_sqrt schedule")
+        elif self.warmup + self.decay > 1:
             raise FieldError(("decay",), "warmup and decay are shares, and must sum to 1 or less")
         return self
 
     def lr_at(self, progress: float) -> float:
-        """A linear warm-up, a plateau and a linear decay, as `progress` runs from 0 to 1."""
+        """The learning rate as `progress` runs from 0 to 1."""
         rising = progress / self.warmup if self.warmup else 1
+        if self.schedule == "inverse_sqrt":
+            return self.lr * (rising if rising < 1 else rising**-0.5)
         falling = (1 - progress) / self.decay if self.decay else 1
         return self.lr * min(1, rising, falling)
 

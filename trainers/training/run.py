@@ -11,7 +11,7 @@ from search_space.storage import write_text
 from trainers.data.dataset import Dataset, Example
 from trainers.models.folder import save_model
 from trainers.training.job import Epoch, Job, Outcome, Score
-from trainers.training.scoring import count_errors, decode_all, score
+from trainers.training.scoring import count_errors, score
 from trainers.training.trainer import Trainer
 
 OnEpoch = Callable[[Sequence[Epoch]], None]  # Given the whole curve so far.
@@ -45,7 +45,7 @@ def run_job(
     lines: list[str] = []
 
     def evaluate(split: str, examples: Sequence[Example], mode: Mode) -> Score:
-        hypotheses = decode_all(trainer.model.in_mode(mode), examples, job.recipe.batch_seconds)
+        hypotheses = trainer.decode(examples, mode)
         for example, hypothesis in zip(examples, hypotheses, strict=True):
             row = example.utterance
             record = {"split": split, "mode": mode, "id": row.id, "speaker": row.speaker}

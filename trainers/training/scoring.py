@@ -5,8 +5,9 @@ from typing import Any
 
 import jiwer
 
-from trainers.data.batches import make_batches, pad_features
+from trainers.data.batches import make_batches
 from trainers.data.dataset import Example
+from trainers.data.transfer import Feeder
 from trainers.models.recognizer import Recognizer
 from trainers.training.job import Score
 
@@ -14,10 +15,9 @@ from trainers.training.job import Score
 def decode_all(model: Recognizer, examples: Sequence[Example], batch_seconds: float) -> list[str]:
     """Return a hypothesis for each example, in order."""
     hypotheses: dict[int, str] = {}
+    feed = Feeder(examples, model.architecture.frontend, model.device)
     for batch in make_batches(examples, batch_seconds, frontend=model.architecture.frontend):
-        chosen = [examples[index] for index in batch]
-        inputs = pad_features(chosen, model.architecture.frontend, model.device)
-        hypotheses.update(zip(batch, model.decode(*inputs), strict=True))
+        hypotheses.update(zip(batch, model.decode(*feed(batch)), strict=True))
     return [hypotheses[index] for index in range(len(examples))]
 
 

@@ -18,11 +18,10 @@ def estimate_seconds(job: Job, data: Dataset, device: torch.device) -> float:
     trainer = Trainer(job, data, device)
     seconds, frontend = job.recipe.batch_seconds, job.architecture.frontend
     order = make_batches(data.train, seconds, np.random.default_rng(0), frontend)
-    batches = [[data.train[index] for index in batch] for batch in order[:_TIMED_BATCHES]]
-    trainer.step(batches[0], lr=0.0)  # The first step pays for one-off set-up.
+    batches = order[:_TIMED_BATCHES]
+    trainer.step(batches[0], lr=0.0).tolist()  # The first step pays for one-off set-up.
     started = time.perf_counter()
-    for batch in batches:
-        trainer.step(batch, lr=0.0)
+    torch.stack([trainer.step(batch, lr=0.0) for batch in batches]).tolist()  # Waits for a GPU.
     per_batch = (time.perf_counter() - started) / len(batches)
     scored = len(make_batches(data.dev, seconds, None, frontend)) * len(job.architecture.modes)
     return per_batch * (len(order) + _FORWARD_SHARE * scored) * job.epochs

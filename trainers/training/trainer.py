@@ -3,37 +3,42 @@
 import math
 import time
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from search_space.modules.wiring import Residual
+from search_space.specs.architecture import Mode
 from search_space.storage import replacing
-from trainers.data.batches import make_batches, pad_features
+from trainers.data.batches import make_batches
 from trainers.data.dataset import Dataset, Example
+from trainers.data.transfer import Feeder, send
 from trainers.models.ctc import ctc_loss
 from trainers.models.pretrained import start_from
 from trainers.models.recognizer import Recognizer
 from trainers.training.augment import spec_augment
+from trainers.training.devices import autocast
 from trainers.training.errors import DivergedError
-from trainers.training.job import Epoch, Job
+from trainers.training.job import Epoch, Job, Score
+from trainers.training.memory import resident_bytes
 from trainers.training.optimizers import build_optimizers
 from trainers.training.scoring import decode_all, score
 
 _STATISTICS_UTTERANCES = 2000  # Plenty for feature means and token priors.
-
-
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+_STEPS_UNCHECKED = 100  # Looking at the loss makes the host wait for a GPU.
 
 
 class Trainer:
     """Every epoch is seeded afresh, so on a CPU a resumed run equals one that never stopped."""
 
     def __init__(self, job: Job, data: Dataset, device: torch.device) -> None:
-        self.job, self.data = job, data
+        self.job, self.data, frontend = job, data, job.architecture.frontend
+        self.targets = [data.tokens.encode(example.utterance.text) for example in data.train]
+        resident = device.type == "cuda" and resident_bytes(data.train, frontend) > 0
+        self.feed = Feeder(data.train, frontend, device, resident=resident)
+        self.micro_batches = 1  # Doubles each time that memory runs out.
         torch.manual_seed(job.seed)
         self.model = Recognizer(job.architecture, data.tokens, job.recipe.dropout)
         self._initialize()
@@ -41,6 +46,7 @@ class Trainer:
             start_from(self.model, job.recipe.init)
         self.model.to(device)
         self.optimizers = build_optimizers(self.model, job.recipe)
+        self._weights = list(self.model.parameters())
         self.curve: list[Epoch] = []
         self._augment_rng = torch.Generator()
 
@@ -49,42 +55,58 @@ class Trainer:
 
         Runs differ most in when they leave CTC's all-blank plateau, and both make that early.
         """
-        spec, train = self.job.architecture, self.data.train
-        sample = train[:: math.ceil(len(train) / _STATISTICS_UTTERANCES)]
-        features = [example.features[spec.frontend] for example in sample]
+        spec, stride = self.job.architecture, math.ceil(len(self.targets) / _STATISTICS_UTTERANCES)
+        features = self.feed.cached[::stride]
         self.model.normalizer.fit(cached.load() for cached in features)
         num_frames = sum(spec.stem.output_length(cached.steps) for cached in features)
-        self.model.head.start_at_prior(self._targets(sample), num_frames)
+        self.model.head.start_at_prior(self.targets[::stride], num_frames)
         for module in self.model.modules():
             if isinstance(module, Residual):
                 for weight in module.output_projection.parameters():
                     weight.data.mul_(self.job.recipe.branch_init_scale)
 
-    def _targets(self, examples: Sequence[Example]) -> list[list[int]]:
-        return [self.data.tokens.encode(example.utterance.text) for example in examples]
+    def step(self, batch: list[int], lr: float) -> Tensor:
+        """Train on these training utterances. Return the summed loss and the gradient's norm.
 
-    def step(self, examples: Sequence[Example], lr: float) -> float:
-        """Train on one batch, and return its summed loss."""
+        It reads nothing back from the device, so the host can run ahead of a GPU.
+        """
         model, recipe = self.model, self.job.recipe
-        inputs = pad_features(examples, model.architecture.frontend, model.device)
-        augment = partial(spec_augment, spec=recipe.spec_augment, rng=self._augment_rng)
-        log_probs, lengths = model(*inputs, augment)
-        loss = ctc_loss(log_probs, lengths, self._targets(examples))
-        model.zero_grad()
-        (loss / len(examples)).backward()
-        norm = torch.nn.utils.clip_grad_norm_(
-            model.parameters(), recipe.max_grad_norm, foreach=True
-        )
-        if not (loss + norm).isfinite():
-            raise DivergedError(
-                f"training diverged in epoch {len(self.curve) + 1}: the loss is {loss.item():g} "
-                f"and its gradient's norm is {norm.item():g}. Lower train.lr."
-            )
+        features, lengths = self.feed(batch)
+        lengths = send(lengths, model.device)
+        features = model.normalizer(features, lengths)
+        features = spec_augment(features, lengths, spec=recipe.spec_augment, rng=self._augment_rng)
+        while True:
+            try:
+                loss = self._backpropagate(batch, features, lengths)
+                break
+            except torch.OutOfMemoryError:
+                if self.micro_batches >= len(batch):
+                    raise
+                self.micro_batches *= 2
+        norm = torch.nn.utils.clip_grad_norm_(self._weights, recipe.max_grad_norm, foreach=True)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = lr
             optimizer.step()
-        return loss.item()
+        return torch.stack([loss, norm])
+
+    def _backpropagate(self, batch: list[int], features: Tensor, lengths: Tensor) -> Tensor:
+        """Leave the gradient of the batch's mean loss, however many parts that is taken in."""
+        model, spec, losses = self.model, self.job.architecture, []
+        assert spec.head
+        for optimizer in self.optimizers:
+            optimizer.zero_grad()
+        size = math.ceil(len(batch) / self.micro_batches)
+        for part in (slice(start, start + size) for start in range(0, len(batch), size)):
+            with autocast(model.device, self.job.recipe.precision):
+                log_probs, _ = model.head(*model.encoder(features[part], lengths[part]))
+            # CTC wants its lengths on the host, so they are worked out there.
+            frames = [spec.stem.output_length(self.feed.cached[i].steps) for i in batch[part]]
+            outputs = torch.tensor(frames) * spec.head.outputs_per_frame
+            loss = ctc_loss(log_probs, outputs, [self.targets[i] for i in batch[part]])
+            (loss / len(batch)).backward()
+            losses.append(loss.detach())
+        return torch.stack(losses).sum()
 
     def run_epoch(self) -> None:
         """Train for one more epoch, score dev in each mode, and extend the curve."""
@@ -93,24 +115,32 @@ class Trainer:
         # Masks have their own stream, so that they are the same for every architecture.
         self._augment_rng.manual_seed(int(rng.integers(2**62)))
         torch.manual_seed(int(rng.integers(2**62)))
-        frontend, loss = self.job.architecture.frontend, 0.0
+        frontend = self.job.architecture.frontend
         batches = make_batches(self.data.train, recipe.batch_seconds, rng, frontend)
         self.model.train()
-        for index, batch in enumerate(batches):
-            progress = (epoch + (index + 0.5) / len(batches)) / recipe.epochs
-            loss += self.step([self.data.train[i] for i in batch], recipe.lr_at(progress))
-
-        references = [example.utterance.text for example in self.data.dev]
-        dev = {
-            mode: score(
-                references,
-                decode_all(self.model.in_mode(mode), self.data.dev, recipe.batch_seconds),
-            )
-            for mode in self.job.architecture.modes
-        }
-        num_tokens = max(1, sum(map(len, self._targets(self.data.train))))
+        totals = torch.zeros(2, dtype=torch.float64, device=self.model.device)
+        for done, batch in enumerate(batches, start=1):
+            progress = (epoch + (done - 0.5) / len(batches)) / recipe.epochs
+            totals += self.step(batch, recipe.lr_at(progress))
+            due = done % _STEPS_UNCHECKED == 0 or done == len(batches)
+            if due and not totals.isfinite().all():
+                raise DivergedError(
+                    f"training diverged in epoch {epoch + 1}: the loss or its gradient is not "
+                    "finite. Lower train.lr."
+                )
+        loss, dev = totals[0].item() / max(1, sum(map(len, self.targets))), self.score_dev()
         seconds = time.perf_counter() - started + (self.curve[-1].seconds if self.curve else 0)
-        self.curve.append(Epoch(loss=loss / num_tokens, dev=dev, seconds=seconds))
+        self.curve.append(Epoch(loss=loss, dev=dev, seconds=seconds))
+
+    def decode(self, examples: Sequence[Example], mode: Mode) -> list[str]:
+        """In float32, whatever the training's precision, as a saved model is run."""
+        seconds = self.job.recipe.batch_seconds / self.micro_batches
+        return decode_all(self.model.in_mode(mode), examples, seconds)
+
+    def score_dev(self) -> dict[Mode, Score]:
+        dev, modes = self.data.dev, self.job.architecture.modes
+        references = [example.utterance.text for example in dev]
+        return {mode: score(references, self.decode(dev, mode)) for mode in modes}
 
     def save_checkpoint(self, path: Path) -> None:
         state = {

@@ -1,0 +1,50 @@
+"""Getting batches onto the device without making the host wait for it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from search_space.modules.context import valid_mask
+from search_space.specs.frontend import Frontend
+from trainers.data.dataset import Example
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy to a GPU is queued only from pinned memory. From any other, it drains the queue."""
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+class Feeder:
+    """Pads batches from the cache or, if `resident`, from a copy of it all on the device."""
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        frontend: Frontend,
+        device: torch.device,
+        *,
+        resident: bool = False,
+    ) -> None:
+        self.cached = [example.features[frontend] for example in examples]
+        self.size, self.device = frontend.size, device
+        self.lengths = torch.tensor([one.steps for one in self.cached])
+        self.starts = self.lengths.cumsum(0) - self.lengths
+        self.steps: Tensor | None = None
+        if resident:
+            joined = np.concatenate([one.load() for one in self.cached], dtype=np.float32)
+            self.steps = torch.from_numpy(joined).to(device)
+
+    def __call__(self, batch: list[int]) -> tuple[Tensor, Tensor]:
+        """Return features (B, T, F) on the device, and lengths (B,) on the host."""
+        lengths, longest = self.lengths[batch], max(self.cached[index].steps for index in batch)
+        if self.steps is None:
+            padded = np.zeros((len(batch), longest, self.size), np.float32)
+            for row, index in zip(padded, batch, strict=True):
+                row[: self.cached[index].steps] = self.cached[index].load()
+            return send(torch.from_numpy(padded), self.device), lengths
+        starts, ends = send(torch.stack([self.starts[batch], lengths]), self.device)
+        valid = valid_mask(ends, longest)
+        rows = (starts[:, None] + torch.arange(longest, device=self.device)) * valid
+        return self.steps[rows] * valid[..., None], lengths
