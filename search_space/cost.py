@@ -1,10 +1,12 @@
 """Parameters and FLOPs of a whole architecture, from formulas alone."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from search_space.inputs.errors import InputError
 from search_space.specs import tally
 from search_space.specs.files import ArchitectureSource, load_architecture
+from search_space.specs.layers import Layer
 from search_space.specs.tally import Tally
 
 DEFAULT_SECONDS = 10.0
@@ -65,17 +67,20 @@ def cost(architecture: ArchitectureSource, seconds: float = DEFAULT_SECONDS) -> 
         shortest = spec.stem.min_length / per_second
         raise InputError(f"seconds: this stem needs at least {shortest:g} s, got {seconds:g}")
     frames = spec.stem.output_length(length)
-    layers = [
-        layer.without_attention() if removed else layer
-        for layer, removed in zip(spec.layers, spec.attention_removed, strict=True)
-    ]
+    layers = zip(spec.layers, spec.attention_removed, strict=True)
     norms = tally.norm(frames, width) * (spec.input_norm + spec.final_norm)
     mask_embedding = Tally(parameters=width * spec.mask_embedding)
     return Cost(
         seconds=seconds,
         frames=frames,
         stem=spec.stem.cost(length, spec.frontend.size, width),
-        layers=tuple(layer.cost(frames, width) for layer in layers),
+        layers=tuple(_layer_cost(layer, removed, frames, width) for layer, removed in layers),
         other=spec.positions.cost(frames, width) + norms + mask_embedding,
         head=spec.head.cost(frames, width) if spec.head else None,
     )
+
+
+@lru_cache(maxsize=16_384)
+def _layer_cost(layer: Layer, attention_removed: bool, frames: int, width: int) -> Tally:
+    """Kept, because a search prices thousands of architectures made of the same few layers."""
+    return (layer.without_attention() if attention_removed else layer).cost(frames, width)
