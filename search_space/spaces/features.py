@@ -1,0 +1,82 @@
+"""An architecture as numbers that mean the same at any depth, for a model of its error.
+
+A feature is named `group/member`, and one that is left out is 0. A group's members share a unit,
+so a model can weigh the group as a whole.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+from search_space.spaces.space import MODEL_KEYS
+from search_space.specs.architecture import Architecture
+from search_space.specs.layers import DEFAULT_EXPANSION, Layer
+from search_space.specs.tally import Tally
+
+Features = dict[str, float]
+
+
+def cost_features(total: Tally) -> Features:
+    return {"flops/": math.log1p(total.flops), "parameters/": math.log1p(total.parameters)}
+
+
+def block_features(blocks: Sequence[str]) -> Features:
+    """The depth, and the blocks: overall, by relative depth, as neighbours and layer by layer."""
+    depth = len(blocks)
+    found: Features = defaultdict(float, {"depth/": math.log(depth)})
+    for index, block in enumerate(blocks):
+        height = _height(index, depth)
+        found[f"share/{block}"] += 1 / depth
+        # Each layer is split between the middle and its nearer end.
+        found[f"place/{block} {'top' if height > 0 else 'bottom'}"] += abs(height) / depth
+        found[f"place/{block} middle"] += (1 - abs(height)) / depth
+        found[f"layer/{block} {index}"] = 1
+    for below, above in pairwise(blocks):
+        found[f"pair/{below} {above}"] += 1 / depth
+    return dict(found)
+
+
+def design_features(architecture: Architecture) -> Features:
+    """Everything but the cost and the mode."""
+    stem, width, depth = architecture.stem, architecture.width, len(architecture.layers)
+    found: Features = defaultdict(float, block_features([one.block for one in architecture.layers]))
+    found["width/"] = math.log(width)
+    found[f"stem/{stem.kind}"] = 1
+    found["rate/"] = math.log(stem.rate)
+    found["channels/"] = math.log(stem.channels or width)
+    for key, value in stem.model_dump(exclude={"kind", "rate", "channels"}).items():
+        found[f"stem/{key} {value}"] = 1
+    for key in MODEL_KEYS:
+        found[f"{key}/{getattr(architecture, key)!r}"] = 1
+    for index, layer in enumerate(architecture.layers):
+        for name, value in _settings(layer, width):
+            found[name] += value / depth
+            found[f"slope of {name}"] += value * _height(index, depth) / depth
+    return dict(found)
+
+
+def _height(index: int, depth: int) -> float:
+    """From -1 at the input to 1 at the output."""
+    return (2 * index + 1) / depth - 1
+
+
+@lru_cache(maxsize=4096)
+def _settings(layer: Layer, width: int) -> tuple[tuple[str, float], ...]:
+    return tuple(_departures(layer, width))
+
+
+def _departures(layer: Layer, width: int) -> Iterator[tuple[str, float]]:
+    """How far each setting is from its default, so that a block without it counts as 0."""
+    sizes = {units for _, units in layer.size_fields}
+    for key, value in layer.canonical(width).items():
+        if key == "block":
+            continue
+        usual = DEFAULT_EXPANSION * width if key in sizes else type(layer).model_fields[key].default
+        if type(value) not in (int, float) or type(usual) not in (int, float):
+            yield f"layers.{key}/{value}", 1
+        elif isinstance(value, int) and min(value, usual) > 0:
+            yield f"layers.{key}/", math.log(value / usual)
+        else:
+            yield f"layers.{key}/", value - usual
