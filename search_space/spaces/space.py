@@ -1,8 +1,8 @@
 """A finite set of architectures, defined by the choices that draw one."""
 
-import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -98,16 +98,6 @@ class Space:
         layers = [self.draw_layer(choose, index, depth, width) for index in range(depth)]
         return Architecture(width=width, layers=tuple(layers), **shell)
 
-    def mutate(self, architecture: Architecture, chance: float, rng: random.Random) -> Architecture:
-        """Make each of the architecture's choices afresh with probability `chance`."""
-        made = {name: value for name, _, value in self.choices_of(architecture)}
-
-        def choose(name: str, options: Options) -> Any:
-            kept = name in made and made[name] in options and rng.random() >= chance
-            return made[name] if kept else rng.choice(options)
-
-        return self.sample(choose)
-
     def choices_of(self, architecture: Architecture) -> list[tuple[str, Options, Any]]:
         """The inverse of `sample`: the name, options and value of each choice."""
         made = []
@@ -194,8 +184,15 @@ class Space:
 
 def _draw(choose: Choose, prefix: str, factors: Factors, family: Any, tag: str) -> Any:
     member = family[choose(f"{prefix}.{tag}", factors[tag])]
-    keys = [key for key in factors if key != tag and key in member.model_fields]
-    return member(**{key: choose(f"{prefix}.{key}", factors[key]) for key in keys})
+    fields = member.model_fields
+    keys = [key for key in factors if key != tag and key in fields]
+    return _build(member, **{key: choose(f"{prefix}.{key}", factors[key]) for key in keys})
+
+
+@lru_cache(maxsize=4096)
+def _build(member: Any, /, **fields: Any) -> Any:
+    """Specs are frozen, so draws can share them and skip validation."""
+    return member(**fields)
 
 
 def _read_overrides(raw: Any) -> Iterator[tuple[int, Factors]]:
