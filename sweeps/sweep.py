@@ -15,7 +15,6 @@ from sweeps.ledger.results import Results
 from sweeps.ledger.store import RESOLVED_CONFIG, Ledger
 from sweeps.plan import Plan
 from sweeps.search.coordinator import Coordinator, Observer
-from sweeps.search.strategy import Strategy
 
 
 def run_plan(plan: Plan, folder: Path, observers: Sequence[Observer] = ()) -> Results:
@@ -27,9 +26,7 @@ def run_plan(plan: Plan, folder: Path, observers: Sequence[Observer] = ()) -> Re
                 raise InputError(f"{folder}: the sweep would change {name}. Choose another --out.")
     with ledger.driving():
         _open(ledger, plan)
-        coordinator = Coordinator(
-            plan.config, ledger, Strategy(plan.config, plan.survey), observers
-        )
+        coordinator = Coordinator(plan.config, ledger, plan.survey, observers)
         if coordinator.has_work():
             drive(coordinator, plan.data, plan.placement)
         return coordinator.finish()

@@ -12,7 +12,6 @@ from search_space.spaces.survey import Survey
 from sweeps.config.sweep import load_sweep
 from sweeps.ledger.store import Ledger
 from sweeps.search.coordinator import Coordinator
-from sweeps.search.strategy import Strategy
 from trainers.training.job import Epoch, Job, Outcome, Score
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -76,7 +75,7 @@ def simulate(folder, error=falling_with_size, stop_after=None, observers=(), **s
         facts = ledger.facts() or {"sweep_id": folder.name, "created": 1.7e9, "data": {}}
         facts["baselines"] = {one.architecture.id: one.name for one in config.baselines}
         ledger.note(facts | {"config": config.model_dump(mode="json"), "ending": None})
-        coordinator = Coordinator(config, ledger, Strategy(config, survey_of(config)), observers)
+        coordinator = Coordinator(config, ledger, survey_of(config), observers)
         trained = []
         while entry := coordinator.next_job():
             if len(trained) == stop_after:

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from search_space.cost import cost
+from search_space.spaces.survey import Survey
+from search_space.specs.architecture import Architecture
 from sweeps.config.sweep import SweepConfig
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import Entry, Ledger
+from sweeps.search.domain import Candidate, Observation, SpaceDomain
 from sweeps.search.strategy import Strategy
 from trainers.training.job import Epoch, Job, Outcome
 
@@ -13,11 +17,13 @@ Observer = Callable[[Results], None]  # Given a new snapshot after each change t
 
 class Coordinator:
     def __init__(
-        self, config: SweepConfig, ledger: Ledger, strategy: Strategy, observers: Sequence[Observer]
+        self, config: SweepConfig, ledger: Ledger, survey: Survey, observers: Sequence[Observer]
     ) -> None:
         self.config, self.ledger = config, ledger
-        self.strategy, self.observers = strategy, observers
-        self.baselines = [strategy.survey.with_head(one.architecture) for one in config.baselines]
+        domain = SpaceDomain(survey, config.limits.admit, self._costs)
+        self.strategy = Strategy(config.search.strategy, domain, config.seed)
+        self.observers = observers
+        self.baselines = [survey.with_head(one.architecture) for one in config.baselines]
         self._facts = ledger.facts()
         self._entries = {entry.id: entry for entry in ledger.entries()}
         self._waiting: list[Entry] = []
@@ -48,9 +54,22 @@ class Coordinator:
                 return self.config.job(architecture, "baseline")
         if self._exhausted or sum(e.is_searched for e in entries) >= self.config.search.trials:
             return None
-        proposal = self.strategy.propose(entries)
+        proposal = self.strategy.propose([self._observation(entry) for entry in entries])
         self._exhausted = proposal is None
-        return self.config.job(proposal, "search") if proposal else None
+        return self.config.job(proposal.architecture, "search") if proposal else None
+
+    def _costs(self, architecture: Architecture) -> tuple[float, ...]:
+        total = cost(architecture).total
+        known = {"gflops": total.flops / 1e9, "params": total.parameters}
+        return tuple(known[name] for name in self.config.objectives if name in known)
+
+    def _observation(self, entry: Entry) -> Observation[Candidate]:
+        candidate = Candidate(Architecture.model_validate(entry.job["architecture"]))
+        if entry.status != "completed":
+            return Observation(candidate, {}, "failed" if entry.status == "failed" else "pending")
+        metric = "wer" if "wer" in self.config.objectives else "cer"
+        scores = entry.outcome.curve[-1].dev.items()
+        return Observation(candidate, {1.0: {m: getattr(s, metric) for m, s in scores}}, "done")
 
     def next_job(self) -> Entry | None:
         """Hand out unfinished jobs first, and then new ones. None means that no more will come."""
