@@ -41,6 +41,8 @@ _HOMES = {
     "save_architecture": "search_space.specs.files",
     "serve_ui": "dashboards.tracking.ui",
     "train": "branchsweep.api",
+    "validate_sweep": "branchsweep.api",
+    "write_hypotheses": "sweeps.ledger.hypotheses",
 }
 
 __all__ = list(_HOMES)

@@ -1,6 +1,7 @@
 """The Python names of the commands that train. They hand the lower packages their observers."""
 
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 from branchsweep.cli.output import err, progress_bar
 from branchsweep.cli.progress import SweepProgress, print_epoch
 from branchsweep.cli.views import print_plan
+from search_space.inputs.errors import InputError
 from search_space.specs.files import ArchitectureSource, load_architecture
 from sweeps.config.sweep import SweepConfig, SweepSource, load_sweep
-from sweeps.ledger.results import Results
+from sweeps.ledger.results import Results, load_results
 
 # torch, Ray and MLflow take seconds to import, so they wait until the user's files are checked.
 
@@ -38,7 +40,7 @@ def run_sweep(
     file_or_mapping: SweepSource, out: Folder | None = None, *, overrides: Sequence[str] = ()
 ) -> Results:
     """Start, resume or extend a sweep in `out`, which is `runs/<name>` by default."""
-    config = load_sweep(file_or_mapping, overrides)
+    started, config = time.monotonic(), load_sweep(file_or_mapping, overrides)
     folder, uri = sweep_folder(config, out), config.tracking.chosen_uri()
     from sweeps.plan import plan_sweep
 
@@ -49,7 +51,7 @@ def run_sweep(
     from sweeps.sweep import run_plan
 
     with BackgroundMirror(uri, folder) as mirror, SweepProgress() as terminal:
-        results = run_plan(plan, folder, [terminal, mirror])
+        results = run_plan(plan, folder, started, [terminal, mirror])
     if mirror.link:
         err.print(f"Tracked at {mirror.link}")
     return results
@@ -58,6 +60,33 @@ def run_sweep(
 def run_demo(out: Folder | None = None, *, overrides: Sequence[str] = ()) -> Results:
     """Run the bundled sweep on the bundled synthetic speech."""
     return run_sweep(DEMO, out, overrides=overrides)
+
+
+def validate_sweep(
+    folder: Folder,
+    config: SweepSource,
+    out: Folder | None = None,
+    *,
+    controls: int = 1,
+    overrides: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Retrain a sweep's finalists, and random controls of their cost, under a longer recipe.
+
+    Returns how well the proxy, and cost alone, ranked them. The trainings are kept in `out`, which
+    is `validation` in the sweep's folder by default.
+    """
+    if controls < 0:
+        raise InputError(f"controls: expected 0 or more, got {controls}")
+    results, full = load_results(folder), load_sweep(config, overrides)
+    # A stored plugin path is never run: the longer recipe's file names any that are needed.
+    proxy = load_sweep(results.facts["config"] | {"plugins": ()})
+    from sweeps.validation import validate
+
+    place = Path(out) if out is not None else results.folder / "validation"
+    proxy = proxy.model_copy(
+        update={"resources": full.resources, "tracking": full.tracking, "plugins": full.plugins}
+    )
+    return validate(results, proxy, full, place, controls, run_sweep)
 
 
 def train(
@@ -84,6 +113,15 @@ def train(
             update={"init": sweep.train.init or Path(architecture).resolve()}
         )
         sweep = sweep.model_copy(update={"train": recipe})
+    # What the file records wins over the sweep file, and an override wins over both.
+    typed = [override.partition("=")[0].strip() + "." for override in overrides]
+    recorded = {k: v for k, v in spec.train if not f"train.{k}.".startswith(tuple(typed))}
+    spec = spec.replace(train=recorded)
+    for key in sorted(sweep.train.options.keys() - recorded.keys()):
+        raise InputError(
+            f"train.{key}: has several values, and the architecture records none. Choose one with "
+            f"--set train.{key}=VALUE."
+        )
     from sweeps.single import train_one
 
     outcome = train_one(

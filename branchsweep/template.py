@@ -35,19 +35,23 @@ space:
   # expansion: [2, 4]
   # layers: {{0: {{block: [cgmlp, conformer]}}}}   # overrides by index; -1 is the last layer
 
-objectives: [wer, gflops]   # wer or cer, against gflops, params or both
+objectives: [wer, gflops]   # wer or cer, against one or two of gflops, params, memory, rtf
 limits:
   max_gflops: 2.0           # per 10 s of audio; nothing dearer is trained
 
 search:
   strategy: auto            # or tpe, nsga2, random, grid
   trials: 24                # raise it and run again to extend the sweep
+  # max_time: 2h            # ends with a confirmed front inside this
+  # early_stopping: false   # default: on for auto
+
+confirm: {{seeds: 3}}         # fresh seeds for the front and its near misses; 0 turns it off
 
 train:
   epochs: 12
-  # lr: 3e-3
+  # lr: [2e-3, 5e-3]        # recipe values can be searched too
 
-# resources: {{parallel: 2}}                  # default: a trial per GPU, or else per core
+# resources: {{parallel: 2}}                  # default: several trials per GPU, or one per core
 # tracking: {{uri: "http://localhost:5000"}}  # default: SQLite in the sweep folder
 """
 

@@ -10,7 +10,7 @@ def to_csv(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
-    writer.writerows([_as_text(row[column]) for column in columns] for row in rows)
+    writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
     return text.getvalue()
 
 

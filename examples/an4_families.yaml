@@ -17,5 +17,6 @@ space:
   conv_norm: [batch, layer]
   stochastic_depth: [0.0, 0.1]
 baselines: [conformer_proxy, whisper_proxy, wav2vec2_proxy, fastconformer_proxy]
+confirm: false
 search: {strategy: random, trials: 10}
 train: {epochs: 3}

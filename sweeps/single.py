@@ -11,7 +11,7 @@ from search_space.inputs.document import Document
 from search_space.inputs.errors import InputError, warn
 from search_space.specs.architecture import Architecture
 from search_space.specs.head import Head
-from search_space.storage import digest, write_text
+from search_space.storage import write_text
 from sweeps.config.changes import list_changes
 from sweeps.config.sweep import SweepConfig
 from trainers.data.dataset import Dataset, prepare_data
@@ -66,8 +66,9 @@ def _settle_head(recorded: Head | None, needed: Head) -> Head:
 def _claim(folder: Path, job: Job, data: Dataset) -> None:
     """Go on only in an empty folder, or one where no other job has finished an epoch."""
     marker = folder / "job.json"
-    tests = {name: digest([row.content for row in rows]) for name, rows in data.tests.items()}
-    wanted = job.model_dump(mode="json") | {"data": data.fingerprint | {"test": tests}}
+    wanted = job.model_dump(mode="json") | {
+        "data": data.fingerprint | {"test": data.test_fingerprint}
+    }
     if not marker.exists():
         if any(path.name != _LOCK for path in folder.iterdir()):
             raise InputError(f"{folder} is not empty. Choose another --out.")

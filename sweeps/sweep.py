@@ -3,7 +3,9 @@
 import time
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from search_space.inputs.document import Document, dump_yaml
 from search_space.inputs.errors import InputError, warn
@@ -15,10 +17,18 @@ from sweeps.ledger.results import Results
 from sweeps.ledger.store import RESOLVED_CONFIG, Ledger
 from sweeps.plan import Plan
 from sweeps.search.coordinator import Coordinator, Observer
+from sweeps.search.schedule import Schedule, baseline_models
+
+_FREE_TO_CHANGE = {"plugins": (), "baselines": (), "search": None}
 
 
-def run_plan(plan: Plan, folder: Path, observers: Sequence[Observer] = ()) -> Results:
-    """Start, resume or extend the sweep in `folder`."""
+def run_plan(
+    plan: Plan, folder: Path, started: float, observers: Sequence[Observer] = ()
+) -> Results:
+    """Start, resume or extend the sweep in `folder`. `started` is by `time.monotonic`."""
+    config = plan.config
+    if folder.resolve() in config.search.warm_start:
+        raise InputError("search.warm_start: this is the sweep's own folder. Choose another --out.")
     ledger = Ledger(folder)
     if not ledger.path.exists():
         for name in RESOLVED_CONFIG, "jobs", "mlflow.db":
@@ -26,7 +36,15 @@ def run_plan(plan: Plan, folder: Path, observers: Sequence[Observer] = ()) -> Re
                 raise InputError(f"{folder}: the sweep would change {name}. Choose another --out.")
     with ledger.driving():
         _open(ledger, plan)
-        coordinator = Coordinator(plan.config, ledger, plan.survey, observers)
+        # The first run's forecast stays, so that limits admit the same architectures in each.
+        prices = replace(plan.prices, rtf_weights=tuple(ledger.facts()["rtf_weights"]))
+        coordinator = Coordinator(
+            Schedule(config, plan.survey, prices, plan.earlier, threaded=True),
+            ledger,
+            lambda: time.monotonic() - started,
+            observers,
+            plan.measure_times if config.measures_time else None,
+        )
         if coordinator.has_work():
             drive(coordinator, plan.data, plan.placement)
         return coordinator.finish()
@@ -37,11 +55,13 @@ def _open(ledger: Ledger, plan: Plan) -> None:
     if ledger.entries():
         # Read again, so that keys added by later releases take their defaults.
         # A stored plugin path is never run: only the user's own sweep file can ask for that.
-        stored = Document(str(ledger.path), facts["config"] | {"plugins": (), "baselines": ()})
+        stored = Document(str(ledger.path), facts["config"] | _FREE_TO_CHANGE)
         before = fixed_settings(stored.validate(SweepConfig), facts["fingerprint"])
         changes = list(list_changes(before, fixed_settings(plan.config, plan.data.fingerprint)))
         if changes and facts["baselines"].keys() != plan.summary()["baselines"].keys():
             changes.append("(a baseline's stem can change which utterances are long enough)")
+        if any(entry.is_repeat for entry in ledger.entries()):  # These have been scored on them.
+            changes += list_changes(facts["tests"], plan.data.test_fingerprint, "data.test")
         if changes:
             raise InputError(
                 f"{ledger.folder} holds a sweep with other settings:\n  "
@@ -55,8 +75,16 @@ def _open(ledger: Ledger, plan: Plan) -> None:
         )
     # The tracking URI may hold a password, so it is never stored.
     config = plan.config.model_dump(mode="json", exclude={"tracking"})
-    current = {"config": config, "fingerprint": plan.data.fingerprint, "ending": None}
+    current: dict[str, Any] = {
+        "config": config,
+        "fingerprint": plan.data.fingerprint,
+        "ending": None,
+    }
+    current |= {"tests": plan.data.test_fingerprint}
+    if not ledger.entries():
+        current |= {"rtf_weights": plan.prices.rtf_weights, "seconds": 0.0}
     summary = plan.summary()
     summary["baselines"] = facts.get("baselines", {}) | summary["baselines"]
+    current["baseline_models"] = facts.get("baseline_models", {}) | baseline_models(plan.config)
     ledger.note(facts | current | summary | {"plugins": plugins})
     write_text(ledger.folder / RESOLVED_CONFIG, dump_yaml(config))

@@ -1,5 +1,6 @@
 """Tiny corpora, sweeps without Ray, and the command line as a user runs it."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -9,13 +10,15 @@ from pathlib import Path
 import yaml
 
 from search_space.spaces.survey import Survey
+from search_space.specs.files import load_architecture
 from sweeps.config.sweep import load_sweep
-from sweeps.ledger.store import Ledger
-from sweeps.search.coordinator import Coordinator
-from trainers.training.job import Epoch, Job, Outcome, Score
+from sweeps.simulation import simulate_sweep
+from trainers.data.dataset import prepare_data
+from trainers.training.job import Counts, Epoch, Outcome, Score
 
 ROOT = Path(__file__).resolve().parents[1]
 SPEECH = ROOT / "branchsweep" / "demo" / "synthetic_speech"
+ARCH = {"width": 16, "layers": ["conformer", {"block": "parallel_concat", "branch_dropout": 0.5}]}
 COMMAND = str(Path(sys.executable).with_name("branchsweep"))
 
 
@@ -41,10 +44,23 @@ def write_sweep(folder, **sections):
             "branch_dropout": 0.5,
         },
         "search": {"trials": 4},
+        "confirm": {"seeds": 0},
         "train": {"epochs": 2},
     }
     (folder / "sweep.yaml").write_text(yaml.safe_dump(sweep | sections))
     return folder / "sweep.yaml"
+
+
+def sweep_for(tmp_path, extra=(), **train):
+    data = {"train": write_manifest(tmp_path / "train.jsonl", extra=extra)}
+    return {"data": data, "space": {"width": 16}, "train": {"epochs": 2} | train}
+
+
+def job_and_data(sweep, architecture=ARCH):
+    config, spec = load_sweep(sweep), load_architecture(architecture)
+    data = prepare_data(config.data, config.train, [(spec.frontend, spec.stem)])
+    spec = spec.replace(head=config.train.head_for(spec, len(data.tokens)))
+    return config.job(spec, "search"), data
 
 
 def cli(*arguments, cwd=None, status=0):
@@ -68,33 +84,59 @@ def falling_with_size(architecture, mode):
     return 1 / len(architecture.layers) / architecture.width**0.5 + 0.01 * (mode != "full")
 
 
-def simulate(folder, error=falling_with_size, stop_after=None, observers=(), **sections):
-    """Run the real ledger, strategy and coordinator, with a formula in place of training."""
-    config, ledger = load_sweep({"data": {"train": "unused"}, **sections}), Ledger(folder)
-    with ledger.driving():
-        facts = ledger.facts() or {"sweep_id": folder.name, "created": 1.7e9, "data": {}}
-        facts["baselines"] = {one.architecture.id: one.name for one in config.baselines}
-        ledger.note(facts | {"config": config.model_dump(mode="json"), "ending": None})
-        coordinator = Coordinator(config, ledger, survey_of(config), observers)
-        trained = []
-        while entry := coordinator.next_job():
-            if len(trained) == stop_after:
-                return trained
-            trained.append(Job.model_validate(entry.job))
-            outcome_of(trained[-1], error).publish(ledger.job_folder(entry.id))
-            coordinator.collect(entry.id, "crashed")
-        coordinator.finish()
+class _Stop(Exception):
+    pass
+
+
+def simulate(
+    folder,
+    error=falling_with_size,
+    stop_after=None,
+    observers=(),
+    timer=None,
+    outcome=None,
+    **sections,
+):
+    """A sweep with a formula in place of training. Rungs and confirmation are off unless asked."""
+    search = sections.pop("search", {})
+    search = {"early_stopping": "rungs" in search} | search
+    sweep = {"data": {"train": "unused"}, "train": {"epochs": 2}, "confirm": False} | sections
+    trained = []
+
+    def train(job):
+        if len(trained) == stop_after:
+            raise _Stop
+        trained.append(job)
+        return outcome(job) if outcome else outcome_of(job, error)
+
+    with contextlib.suppress(_Stop):
+        config = load_sweep(sweep | {"search": search})
+        simulate_sweep(config, folder, train, observers=observers, timer=timer)
     return trained
 
 
 def outcome_of(job, error=falling_with_size):
+    """An epoch takes a second. Test errors are twice dev's."""
     spec = job.architecture
     if error(spec, "full") is None:
         return Outcome(error="DivergedError: the loss is nan")
 
     def epoch(number):
-        rates = {mode: error(spec, mode) + 0.1 * (2 - number) for mode in spec.modes}
+        unlearned = 0.1 * (job.recipe.epochs - number)
+        rates = {mode: error(spec, mode) + unlearned for mode in spec.modes}
         dev = {mode: Score(wer=wer, cer=wer / 2) for mode, wer in rates.items()}
         return Epoch(loss=1 / number, dev=dev, seconds=number)
 
-    return Outcome(curve=(epoch(1), epoch(2)))
+    def counts(rate):
+        errors = [round(10_000 * rate * hardness) for hardness in (0.8, 0.9, 1.1, 1.2)]
+        lengths = {"words": [10_000] * 4, "characters": [20_000] * 4}
+        return Counts(word_errors=errors, character_errors=errors, **lengths)
+
+    splits = {"dev": 1, "test/test": 2} if job.purpose == "confirmation" else {}
+    return Outcome(
+        curve=tuple(map(epoch, range(1, job.epochs + 1))),
+        counts={
+            split: {mode: counts(factor * error(spec, mode)) for mode in spec.modes}
+            for split, factor in splits.items()
+        },
+    )

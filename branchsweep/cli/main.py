@@ -26,8 +26,14 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "init": sweeping.init,
         "check": sweeping.check,
         "run": sweeping.run,
+        "validate": sweeping.validate,
     },
-    "Read its results": {"show": results.show, "ui": results.ui, "best": results.best},
+    "Read its results": {
+        "show": results.show,
+        "ui": results.ui,
+        "best": results.best,
+        "hypotheses": results.hypotheses,
+    },
     "Architectures and models": {
         "cost": models.cost,
         "presets": presets.presets_command,
@@ -41,7 +47,7 @@ for panel, commands in _PANELS.items():
         app.command(name, rich_help_panel=panel)(command)
 app.add_typer(data.app, name="data", rich_help_panel="Corpora")
 
-_RESUMABLE = {"demo", "run", "train"}
+_RESUMABLE = {"demo", "run", "train", "validate"}
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *place: Any) -> None:

@@ -1,6 +1,5 @@
 """Training progress, on standard error."""
 
-import statistics
 from collections.abc import Sequence
 from typing import Self
 
@@ -14,6 +13,7 @@ from search_space.specs.architecture import Mode
 from sweeps.ledger.points import points_of
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import Entry
+from sweeps.search.outlook import planned_trials, seconds_left
 from trainers.training.job import Epoch
 
 
@@ -24,24 +24,15 @@ def print_epoch(curve: Sequence[Epoch], mode: Mode, epochs: int) -> None:
     err.print(f"Epoch {done}/{epochs}: loss {last.loss:.3f}, dev WER {wer}{left}")
 
 
-def planned_trials(results: Results) -> int:
-    asked = min(results.facts["config"]["search"]["trials"], results.facts["space"]["size"])
-    return max(asked + len(results.facts["baselines"]), len(results.entries))
-
-
-def seconds_left(results: Results) -> float | None:
-    """A running trial keeps its own pace, and those to come take the mean pace so far."""
-    paces = {e.id: c[-1].seconds / len(c) for e in results.entries if (c := e.outcome.curve)}
-    if not paces:
-        return None
-    mean, epochs = statistics.mean(paces.values()), results.facts["config"]["train"]["epochs"]
-    running = [
-        paces.get(entry.id, mean) * (epochs - len(entry.outcome.curve))
-        for entry in results.entries
-        if entry.status == "running"
-    ]
-    to_come = (planned_trials(results) - len(results.entries)) * epochs * mean
-    return max([(to_come + sum(running)) / results.facts["placement"]["parallel"], *running])
+def _describe_progress(results: Results) -> tuple[str, float, float]:
+    """A line of text, and the seconds spent and left."""
+    trials = [entry for entry in results.entries if not entry.is_repeat]
+    ended, planned = sum(entry.status != "running" for entry in trials), planned_trials(results)
+    text = f"{ended}/{planned} trials" if planned else f"{ended} trials"
+    if repeats := sum(e.is_repeat and e.status != "running" for e in results.entries):
+        text += f", {repeats} retrained"
+    left = seconds_left(results)
+    return text + f", about {duration(left)} left" * (left > 0), results.facts["seconds"], left
 
 
 class SweepProgress:
@@ -49,7 +40,7 @@ class SweepProgress:
 
     def __init__(self) -> None:
         self._live = Live(console=err, transient=True, auto_refresh=False, redirect_stdout=False)
-        self._ended: set[str] | None = None
+        self._ended: set[tuple[str, int]] | None = None
 
     def __enter__(self) -> Self:
         if err.is_terminal:
@@ -60,35 +51,38 @@ class SweepProgress:
         self._live.stop()
 
     def __call__(self, results: Results) -> None:
-        ended = [entry for entry in results.entries if entry.status != "running"]
+        ended = {(e.id, e.job["epochs"]): e for e in results.entries if e.status != "running"}
         if self._ended is None:
-            self._ended = {entry.id for entry in ended}
-            resumed = f", where {len(ended)} trial(s) have ended" if results.entries else ""
+            self._ended = set(ended)
+            resumed = f", where {len(ended)} training(s) have ended" if results.entries else ""
             err.print(f"{'Folder':<8}{results.folder}{resumed}\n")
-        left = seconds_left(results)
-        status = f"{len(ended)}/{planned_trials(results)} trials"
-        status += f", about {duration(left)} left" if left else ""
-        for entry in ended:
-            if entry.id not in self._ended:
-                self._ended.add(entry.id)
-                err.print(_describe(entry, results))
-                if not err.is_terminal:
-                    err.print(f"  {status}{_front_in_brief(results)}")
+        fresh = [entry for key, entry in ended.items() if key not in self._ended]
+        self._ended |= ended.keys()
+        for entry in fresh:
+            err.print(_describe(entry, results))
+            if not err.is_terminal:
+                err.print(f"  {_describe_progress(results)[0]}{_front_in_brief(results)}")
         if err.is_terminal:
-            self._live.update(_panel(results, status, len(ended)), refresh=True)
+            self._live.update(_panel(results), refresh=True)
+
+
+def _label(entry: Entry, results: Results) -> str:
+    seed = f", retrained with seed {entry.job['seed']}" * entry.is_repeat
+    return f"Trial {entry.number}, {results.title_of(entry)}{seed}"
 
 
 def _describe(entry: Entry, results: Results) -> str:
-    label = f"Trial {entry.number}, {results.title_of(entry)}"
+    label = _label(entry, results)
     if entry.outcome.error:
         return f"{label}: failed: {entry.outcome.error}"
     error = results.objectives[0]
     scores = [
         f"{'' if point.mode == 'full' else point.mode + ' '}{error.upper()} "
         f"{percent(getattr(point, error))} at {point.gflops:#.3g} GFLOPs"
-        for point in points_of(entry)
+        for point in points_of(entry, results.facts)
     ]
-    return f"{label}: {'; '.join(scores)}"
+    rung = f", after epoch {entry.job['epochs']}" * (entry.status == "stopped")
+    return f"{label}{rung}: {'; '.join(scores)}"
 
 
 def _front_in_brief(results: Results) -> str:
@@ -100,7 +94,7 @@ def _front_in_brief(results: Results) -> str:
     return f"; front: {', '.join(pairs)} {cost}" if pairs else ""
 
 
-def _panel(results: Results, status: str, ended: int) -> RenderableType:
+def _panel(results: Results) -> RenderableType:
     lines: list[RenderableType] = [""]
     if results.front_points:
         lines += [points_table(results, results.front_points, "Front so far"), ""]
@@ -109,5 +103,6 @@ def _panel(results: Results, status: str, ended: int) -> RenderableType:
             curve = entry.outcome.curve
             state = f"epoch {len(curve)}/{entry.job['epochs']}" if curve else "starting"
             wer = f", dev WER {percent(curve[-1].dev['full'].wer)}" if curve else ""
-            lines.append(f"Trial {entry.number}, {results.title_of(entry)}: {state}{wer}")
-    return Group(*lines, ProgressBar(planned_trials(results), ended, width=40), f"  {status}")
+            lines.append(f"{_label(entry, results)}: {state}{wer}")
+    status, spent, left = _describe_progress(results)
+    return Group(*lines, ProgressBar(spent + left, spent * (left > 0), width=40), f"  {status}")

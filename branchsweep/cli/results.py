@@ -34,15 +34,17 @@ def show(
         print(to_csv(rows, TRIAL_COLUMNS), end="")
     else:
         out.print(f"{describe_status(results)}\n")
-        out.print(points_table(results, results.points, "Trials (* is on the front)"))
+        out.print(points_table(results, results.points, "Trainings (* is on the front)"))
         out.print()
         print_front(results, out)
 
 
 def best(
     folder: Folder,
-    max_gflops: Annotated[float | None, typer.Option(help="Per 10 s of audio.")] = None,
+    max_gflops: Annotated[float | None, typer.Option(help="At the sweep's audio_seconds.")] = None,
     max_params: Annotated[float | None, typer.Option(metavar="N", help="Such as 5e6.")] = None,
+    max_memory: Annotated[float | None, typer.Option(metavar="MB")] = None,
+    max_rtf: Annotated[float | None, typer.Option(help="The measured real-time factor.")] = None,
     max_wer: Annotated[
         float | None,
         typer.Option(help="A fraction, such as 0.25. Picks the cheapest model that meets it."),
@@ -53,24 +55,43 @@ def best(
     as_json: AsJson = False,
 ) -> None:
     """Pick the lowest WER within limits, and write its architecture file."""
-    from branchsweep.cli.views import compare, points_table, train_command
+    from branchsweep.cli.views import compare, print_points, train_command
     from sweeps.ledger.results import load_results
 
     results = load_results(folder)
-    point = results.best(max_gflops, max_params, max_wer)
+    point = results.best(max_gflops, max_params, max_wer, max_memory, max_rtf)
     if results.status != "finished":
         err.print(f"The sweep is {results.status}, so this is the best so far.")
     if path:
         point.save(path)
     baselines = [other for other in results.scored if other.baseline and other != point]
     if as_json:
-        others = [other.front_row() for other in baselines]
-        return print_json(point.front_row() | {"architecture": point.spec, "baselines": others})
-    out.print(points_table(results, [point], f"Architecture {point.id} (dev, one seed)"))
+        others = {"baselines": baselines, "ties": results.ties(point)}
+        rows = {key: [one.front_row() for one in points] for key, points in others.items()}
+        return print_json(point.front_row() | {"architecture": point.spec} | rows)
+    print_points(results, [point], f"Architecture {point.id}", out)
+    for tie in results.ties(point):
+        name = f"trial {tie.trial} ({results.title_of(tie.entry)}, {tie.mode})"
+        out.print(f"Cheaper, and not shown to be worse: {name}\n  {compare(tie, point, results)}")
     for baseline in baselines:
         out.print(f"Against {baseline.baseline}: {compare(point, baseline, results)}")
     hint = f"Wrote {path}. Train it:\n  {train_command(path, folder)}" if path else ""
     return out.print(f"\n{hint or 'Add -o best.yaml to write its architecture file.'}")
+
+
+def hypotheses(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep or a model folder.")],
+    path: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="Where to write.")],
+    trial: Annotated[int | None, typer.Option(help="Default: the best.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write references and hypotheses as Kaldi text and sclite trn."""
+    from sweeps.ledger.hypotheses import write_hypotheses
+
+    written = list(map(str, write_hypotheses(folder, path, trial=trial)))
+    if as_json:
+        return print_json({"folders": written})
+    return out.print("Wrote ref.text, hyp.text, ref.trn and hyp.trn in:", *written, sep="\n  ")
 
 
 def ui(

@@ -48,7 +48,8 @@ def check(file: SweepFile, overrides: Overrides = None, as_json: AsJson = False)
     if as_json:
         return print_json(report)
     print_plan(report, out)
-    work = f"{report['trials']} trial(s) of {report['epochs']} epoch(s)"
+    work = f"{report['trials'] or 'as many as fit'} trial(s) of up to {report['epochs']} epoch(s)"
+    work += ", with confirmation" * bool(report["confirmation_seeds"])
     return out.print(f"{'Time':<8}roughly {duration(report['estimated_seconds'])} for {work}")
 
 
@@ -66,7 +67,30 @@ def run(
     if as_json:
         print_json(results.report())
     if not results.scored:
-        err.print(f"error: every trial failed. Tracebacks are in {results.folder / 'jobs'}.")
+        if results.entries and all(entry.status == "failed" for entry in results.entries):
+            err.print(f"error: every trial failed. Tracebacks are in {results.folder / 'jobs'}.")
+        else:
+            err.print(f"error: no trial has completed within the limits; {results.facts['ending']}")
         raise typer.Exit(1)
     console.print()
     print_next_steps(results.folder, console)
+
+
+def validate(
+    sweep: Annotated[Path, typer.Argument(metavar="DIR", help="A finished sweep's folder.")],
+    config: Annotated[
+        Path, typer.Option(metavar="FULL.yaml", help="Gives the longer recipe and its data.")
+    ],
+    controls: Annotated[int, typer.Option(min=0, help="Random controls for each finalist.")] = 1,
+    folder: Annotated[
+        Path | None, typer.Option("--out", metavar="DIR", help="Default: DIR/validation.")
+    ] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Test the proxy: retrain finalists and random controls under a longer recipe."""
+    from branchsweep.api import validate_sweep
+    from branchsweep.cli.views import print_validation
+
+    report = validate_sweep(sweep, config, folder, controls=controls, overrides=overrides or ())
+    return print_json(report) if as_json else print_validation(report, out)

@@ -1,7 +1,7 @@
 """How plans and results look in a terminal."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,17 @@ from rich.console import Console
 from rich.table import Table
 
 from branchsweep.cli.output import duration, percent, table
+from sweeps.config.costs import COSTS
 from sweeps.ledger.points import Point
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import RESOLVED_CONFIG
 
-_COST_NAMES = {"gflops": "GFLOPs", "params": "parameters"}
+_COST_COLUMNS = {
+    "gflops": ("GFLOPs", "#.3g"),
+    "params": ("Params", ","),
+    "memory": ("MB", ",.1f"),
+    "rtf": ("RTF", "#.3g"),
+}
 
 
 def _split(counts: dict[str, Any]) -> str:
@@ -44,6 +50,8 @@ def print_plan(summary: dict[str, Any], console: Console) -> None:
         ),
         ("Workers", f"{placement['parallel']}, each with {placement['threads']} thread(s){device}"),
     ]
+    if rungs := summary["budgets"][:-1]:
+        rows.append(("Rungs", f"a trial may stop after epoch {' or '.join(map(str, rungs))}"))
     for label, text in rows:
         console.print(f"{label:<8}{text}")
 
@@ -54,22 +62,53 @@ def compare(point: Point, baseline: Point, results: Results) -> str:
     gap = 100 * (getattr(point, error) - getattr(baseline, error))
     ratio = getattr(point, cost) / getattr(baseline, cost)
     difference = f"{error.upper()} {abs(gap):.1f} points {'higher' if gap > 0 else 'lower'}"
-    return f"{difference}, at {ratio:.2f} times the {_COST_NAMES[cost]}"
+    if interval := point.minus(baseline, error):
+        difference += f" (95%: {100 * interval.low:+.1f} to {100 * interval.high:+.1f})"
+    return f"{difference}, at {ratio:.2f} times the {COSTS[cost]}"
+
+
+def _rate(rates: Mapping[str, Any], error: str) -> str:
+    """Such as `21.0% (15.2-27.9)`."""
+    low, high = (100 * rates[f"{error}_{end}"] for end in ("low", "high"))
+    return f"{percent(rates[error])} ({low:.1f}-{high:.1f})"
 
 
 def points_table(results: Results, points: Sequence[Point], title: str) -> Table:
-    grid = table(["Trial", "Architecture", "Mode"], ["WER", "CER", "GFLOPs", "Params"], title)
-    front = set(results.front_points)
+    """Confirmed points show their objective with its interval, on dev and on the first test set."""
+    error, confirmed = results.objectives[0], all(point.repeats for point in points)
+    listing = points is results.points
+    shown = results.objectives[1:] if confirmed else ["gflops", "params", *results.objectives[1:]]
+    costs = {name: _COST_COLUMNS[name] for name in shown}
+    headers = ["Epochs"] * listing + ["WER", "CER"]
+    if confirmed := confirmed and bool(points):
+        headers = [f"Dev {error.upper()}", *[f"Test {error.upper()}"] * bool(points[0].tests)]
+    headers += [header for header, _ in costs.values()]
+    grid = table(["Trial", "Architecture", "Mode"], headers, title)
+    origins = {entry.model: entry.number for entry in results.entries if not entry.is_repeat}
     for point in points:
-        rates = [percent(point.wer), percent(point.cer)]
-        if point.wer is None:
-            rates[0] = results.status_of(point.entry)
-        mark = " *" if point in front and points is not results.front_points else ""
-        sizes = f"{point.gflops:#.3g}", f"{point.params:,}"
-        grid.add_row(
-            f"{point.trial}{mark}", results.title_of(point.entry), point.mode, *rates, *sizes
-        )
+        entry = point.entry
+        rates = [percent(point.wer) or results.status_of(entry), percent(point.cer)]
+        if confirmed:
+            rates = [_rate(one, error) for one in (point.front_row(), *point.tests.values())][:2]
+        mark = " *" * (listing and results.is_on_front(point))
+        name = f"repeats {origins[entry.model]}" if entry.is_repeat else results.title_of(entry)
+        epochs = [str(len(entry.outcome.curve))] * listing
+        sizes = [format(getattr(point, name), style) for name, (_, style) in costs.items()]
+        grid.add_row(f"{point.trial}{mark}", name, point.mode, *epochs, *rates, *sizes)
     return grid
+
+
+def print_points(results: Results, points: Sequence[Point], title: str, console: Console) -> None:
+    """A table that says how far its figures can be trusted."""
+    seeds = " or ".join(map(str, sorted({point.seeds for point in points})))
+    basis = f"{seeds} fresh seeds, 95% intervals" if results.confirmed else "one seed, unconfirmed"
+    console.print(points_table(results, points, f"{title} ({basis})"))
+    test = " Test did not." * bool(points[0].tests)
+    console.print(f"Dev steered the choice, so its figures may be too kind.{test}")
+    if "rtf" in results.objectives and not all(
+        p.id in results.facts.get("rtf", ()) for p in points
+    ):
+        console.print("RTF is a forecast until the search ends.")
 
 
 def print_front(results: Results, console: Console) -> None:
@@ -77,7 +116,7 @@ def print_front(results: Results, console: Console) -> None:
         if entry.outcome.error:
             console.print(f"Trial {entry.number} failed: {entry.outcome.error}")
     if results.front_points:
-        console.print(points_table(results, results.front_points, "Front (dev, one seed each)"))
+        print_points(results, results.front_points, "Front", console)
     if rivals := results.rivals():
         console.print()
         console.print(points_table(results, [baseline for baseline, _ in rivals], "Baselines"))
@@ -88,8 +127,28 @@ def print_front(results: Results, console: Console) -> None:
         console.print(f"Against {baseline.baseline}: {found}")
 
 
+def print_validation(report: dict[str, Any], console: Console) -> None:
+    error, (header, style) = report["metric"].upper(), _COST_COLUMNS[report["cost"]]
+    grid = table(["Role", "Architecture", "Mode"], [header, f"Proxy {error}", f"Full {error}"])
+    for row in sorted(report["models"], key=lambda row: row[report["cost"]]):
+        rates = (percent(row[key]) or "failed" for key in ("proxy", "full"))
+        grid.add_row(
+            row["role"], row["name"], row["mode"], format(row[report["cost"]], style), *rates
+        )
+    console.print(grid)
+    console.print("\nRank agreement with the longer recipe (Kendall's tau, 95% interval):")
+    for label, key in ("the proxy", "proxy_agreement"), (f"{header} alone", "cost_agreement"):
+        text = "{tau:.2f} ({low:.2f} to {high:.2f})".format(**report[key]) if report[key] else ""
+        console.print(f"  {label:<14}{text or 'undefined, since one side does not vary'}")
+
+
 def describe_status(results: Results) -> str:
-    statuses = [results.status_of(entry) for entry in results.entries]
+    statuses = [
+        "stopped early" if entry.status == "stopped" else results.status_of(entry)
+        for entry in results.entries
+        if not entry.is_repeat
+    ]
+    statuses += ["retrained" for e in results.entries if e.is_repeat and e.status == "completed"]
     counts = ", ".join(f"{statuses.count(name)} {name}" for name in dict.fromkeys(statuses))
     ending = f"; {results.facts['ending']}" if results.facts["ending"] else ""
     return f"{results.name}: {results.status}, {counts or 'no trials'}{ending}"

@@ -12,6 +12,7 @@ from dashboards.tables import to_csv
 from dashboards.tracking import records
 from dashboards.tracking.store import artifact_root
 from search_space.inputs.document import dump_yaml
+from search_space.storage import digest
 from sweeps.config.tracking import SQLITE, sqlite_path
 from sweeps.ledger.results import FRONT_COLUMNS, Results
 from sweeps.ledger.store import Entry
@@ -93,26 +94,28 @@ class Mirror:
         return job in self._deleted or self._tags[job].get(_STATE) == state
 
     def _sync_trial(self, entry: Entry, results: Results, front_modes: list[str]) -> None:
-        run_id = self._ensure_run(
-            entry.id, f"{entry.number:03d} {results.title_of(entry)}", entry.started
-        )
+        name = f"{entry.number:03d} {results.title_of(entry)}{' (retrained)' * entry.is_repeat}"
+        run_id = self._ensure_run(entry.id, name, entry.started)
         status, epochs = results.status_of(entry), len(entry.outcome.curve)
-        state = " ".join([status, str(epochs), *front_modes])
+        seeds = [point.seeds for point in results.confirmed if point.job == entry.id]
+        timed = results.facts.get("rtf", {}).get(entry.architecture_id)
+        state = " ".join(map(str, [entry.status, status, epochs, *front_modes, *seeds, timed]))
         if self._is_current(entry.id, state):
             return
         if _STATE not in self._tags[entry.id]:
             self._log_params(run_id, records.trial_params(entry, results))
             self.client.log_text(run_id, dump_yaml(entry.job["architecture"]), "architecture.yaml")
         logged = int(self._tags[entry.id].get(_EPOCHS, 0))
-        self.client.log_batch(run_id, metrics=records.trial_metrics(entry, logged))
+        self.client.log_batch(run_id, metrics=records.trial_metrics(entry, results, logged))
         tags = {"on_front": str(bool(front_modes)).lower(), _EPOCHS: str(epochs), _STATE: state}
+        tags["stopped_early"] = str(entry.status == "stopped").lower()
         if entry.outcome.error:
             tags["error"] = entry.outcome.error[:1000]
         self._conclude(entry.id, status, entry.ended, tags)
 
     def _sync_parent(self, results: Results) -> None:
         run_id, front = self._run_ids[_PARENT], results.front_points
-        state = f"{results.status} {len(results.scored)}"
+        state = f"{results.status} {len(results.searched)} {digest(results.front_rows())}"
         if self._is_current(_PARENT, state):
             return
         if _STATE not in self._tags[_PARENT] and results.entries:
@@ -123,7 +126,7 @@ class Mirror:
         if front:
             error = results.objectives[0]
             values = {f"best_{error}": getattr(results.best(), error), "front_size": len(front)}
-            step, now = len({p.job for p in results.scored}), records.milliseconds(time.time())
+            step, now = len(results.entries), records.milliseconds(time.time())
             self.client.log_batch(run_id, [Metric(k, v, now, step) for k, v in values.items()])
         if results.entries:
             self._conclude(_PARENT, results.status, None, {_STATE: state})

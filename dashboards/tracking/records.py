@@ -26,7 +26,11 @@ def milliseconds(seconds: float) -> int:
 def sweep_params(results: Results) -> dict[str, Any]:
     """Only settings that are fixed for the sweep's life, since MLflow refuses a changed one."""
     config = results.facts["config"]
-    return dict(_flatten({key: config[key] for key in ("seed", "objectives", "limits", "train")}))
+    return dict(
+        _flatten(
+            {key: config[key] for key in ("seed", "objectives", "audio_seconds", "limits", "train")}
+        )
+    )
 
 
 def trial_params(entry: Entry, results: Results) -> dict[str, Any]:
@@ -53,7 +57,7 @@ def _key(mode: str, name: str) -> str:
     return name if mode == "full" else f"{mode}.{name}"
 
 
-def trial_metrics(entry: Entry, from_epoch: int) -> list[Metric]:
+def trial_metrics(entry: Entry, results: Results, from_epoch: int) -> list[Metric]:
     """Timestamps come from the ledger, which makes logging a metric twice harmless."""
     metrics: list[Metric] = []
 
@@ -67,7 +71,13 @@ def trial_metrics(entry: Entry, from_epoch: int) -> list[Metric]:
         for mode, score in epoch.dev.items():
             rates = {_key(mode, "dev_wer"): score.wer, _key(mode, "dev_cer"): score.cer}
             add(rates, number, epoch.seconds)
-    for point in points_of(entry):
-        names = "wer", "cer", "gflops", "params"
+    for point in points_of(entry, results.facts):
+        # Sorting by `wer` must not mix budgets, and a forecast is no measurement.
+        names = ["gflops", "params", "memory", *["wer", "cer"] * (entry.status == "completed")]
+        names += ["rtf"] * (point.id in results.facts.get("rtf", ()))
         add({_key(point.mode, name): getattr(point, name) for name in names}, 0, 0)
+    for point in (point for point in results.confirmed if point.job == entry.id):
+        names = ["wer", "wer_low", "wer_high", "cer", "cer_low", "cer_high", "test_wer", "seeds"]
+        values = {_key(point.mode, f"confirmed.{name}"): getattr(point, name) for name in names}
+        add(values, point.seeds, 0)
     return metrics

@@ -1,6 +1,5 @@
 """The encoder that an architecture describes."""
 
-import copy
 from collections.abc import Sequence
 
 import torch
@@ -59,19 +58,18 @@ class Encoder(nn.Module):
         missing = self.architecture.stem.min_length - features.shape[1]
         return F.pad(features, (0, 0, 0, missing)) if missing > 0 else features
 
-    def without_attention(self, removed: Sequence[bool]) -> "Encoder":
-        """Return a copy in which the marked layers have lost their attention branch."""
-        pruned = copy.deepcopy(self)
-        for block, remove in zip(pruned.blocks, removed, strict=True):
+    def remove_attention(self, removed: Sequence[bool]) -> None:
+        """Take the attention branch out of the marked layers, for good."""
+        for block, remove in zip(self.blocks, removed, strict=True):
             if remove:
                 mix = block.get_submodule("mix")
                 assert isinstance(mix, Residual) and isinstance(mix.branch, Parallel)
                 mix.branch = mix.branch.without_attention()
-        return pruned
 
 
 def build_encoder(architecture: ArchitectureSource, dropout: float = 0.0) -> Encoder:
     """Build a freshly initialised encoder. It holds no branch that its mode removes."""
     spec = load_architecture(architecture)
     encoder = Encoder(spec, dropout)
-    return encoder if spec.mode == "full" else encoder.without_attention(spec.attention_removed)
+    encoder.remove_attention(spec.attention_removed)
+    return encoder

@@ -1,6 +1,7 @@
 """The stems' modules. Each maps (input, lengths) to (frames, lengths)."""
 
 from functools import singledispatch
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -35,11 +36,20 @@ class Conv1dSubsampler(nn.Module):
         )
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        signal = features.mT  # (B, F, T)
+        frames = features
         for window, conv in zip(self.windows, self.convs, strict=True):
-            signal = F.gelu(conv(_zero_padding(signal, lengths, window)))
-            lengths = _shorten(lengths, window)
-        return signal.mT.contiguous(), lengths
+            if window.padding:
+                frames = frames * valid_mask(lengths, frames.shape[1])[..., None]
+            frames, lengths = F.gelu(_convolve(frames, conv, window)), _shorten(lengths, window)
+        return frames, lengths
+
+
+def _convolve(frames: Tensor, conv: Any, window: stems.Window) -> Tensor:
+    """`conv` on (B, T, C), as one product: no transposes, and nothing to compile for a shape."""
+    padded = F.pad(frames, (0, 0, window.padding, window.padding))
+    reach = padded.shape[1] - window.kernel + 1
+    taps = [padded[:, tap : tap + reach : window.stride] for tap in range(window.kernel)]
+    return F.linear(torch.cat(taps, dim=-1), conv.weight.mT.flatten(1), conv.bias)
 
 
 class ImageSubsampler(nn.Module):

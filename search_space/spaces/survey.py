@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
-from search_space.cost import cost
+from search_space.cost import DEFAULT_SECONDS, cost
 from search_space.spaces.choices import every
 from search_space.spaces.space import Space
 from search_space.specs.architecture import Architecture
@@ -49,6 +49,7 @@ class _Slot:
                 Tally(
                     pick(t.parameters for t in costs.values()),
                     pick(t.flops for t in costs.values()),
+                    activations=pick(t.activations for t in costs.values()),
                 )
                 for pick in (min, max)
             )
@@ -78,8 +79,13 @@ def _shells(space: Space) -> list[dict[str, Any]]:
 class Survey:
     """Costs here are totals, in full mode, with the head that `head_for` gives each model."""
 
-    def __init__(self, space: Space, head_for: Callable[[Architecture], Head]) -> None:
-        self.space, self.head_for = space, head_for
+    def __init__(
+        self,
+        space: Space,
+        head_for: Callable[[Architecture], Head],
+        seconds: float = DEFAULT_SECONDS,
+    ) -> None:
+        self.space, self.head_for, self.seconds = space, head_for, seconds
         self._all_shells = _shells(space)
         self._slots: dict[object, _Slot] = {}
 
@@ -97,11 +103,11 @@ class Survey:
             for width in self.space.widths
         )
 
-    def cheapest(self, measure: Callable[[Tally], int]) -> int:
+    def cheapest(self, measure: Callable[[Tally], float]) -> float:
         priced = self._at_width(min(self.space.widths))  # Every cost grows with the width.
         return min(measure(sum((one.least for one in slots), fixed)) for fixed, slots in priced)
 
-    def dearest(self, measure: Callable[[Tally], int]) -> int:
+    def dearest(self, measure: Callable[[Tally], float]) -> float:
         priced = self._at_width(max(self.space.widths))
         return max(measure(sum((one.most for one in slots), fixed)) for fixed, slots in priced)
 
@@ -146,6 +152,7 @@ class Survey:
     def _price(self, width: int, depth: int, shell: dict[str, Any]) -> tuple[Tally, list[_Prices]]:
         """The cost of all but the layers, and each layer's options with their costs."""
         slots = [self._slot(index, depth, width) for index in range(depth)]
-        probe = cost(self.with_head(Architecture(width=width, layers=slots[0].layers[:1], **shell)))
+        shortest = Architecture(width=width, layers=slots[0].layers[:1], **shell)
+        probe = cost(self.with_head(shortest), self.seconds)
         fixed = probe.stem + probe.other + (probe.head or Tally())
         return fixed, [slot.prices(probe.frames) for slot in slots]

@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from search_space.inputs.errors import FieldError
 from search_space.inputs.schema import Count, Positive, Record, one_of
@@ -29,6 +36,20 @@ Width = Annotated[Count, Field(le=MAX_WIDTH)]
 Depth = Annotated[Count, Field(le=MAX_DEPTH)]
 
 
+def _pairs(values: Any) -> Any:
+    if not isinstance(values, Mapping | tuple | None):
+        raise ValueError(f"expected recipe values, such as {{lr: 0.003}}, got {values!r}")
+    return sorted(dict(values or ()).items())
+
+
+# A mapping in files. It is held as pairs, so that an architecture can be hashed.
+RecipeValues = Annotated[
+    tuple[tuple[str, float], ...],
+    BeforeValidator(_pairs),
+    PlainSerializer(lambda pairs: dict(pairs)),
+]
+
+
 def usual_frontend(stem: Stem) -> Frontend:
     return Waveform() if stem.takes_waveform else LogMel()
 
@@ -43,8 +64,8 @@ def _usual_positions(fields: dict[str, Any]) -> Positions:
 class Architecture(Record):
     """An encoder: stem, scaling, positions, layers and a final norm, in that order.
 
-    `mode` and `head` say how the encoder is used, and are no part of its id. No default may ever
-    change, because ids and stored files leave defaults out.
+    `mode`, `head` and `train`, the recipe values that were searched, say how the encoder is used,
+    and are no part of its id. No default may ever change, because ids leave defaults out.
     """
 
     format: int = FORMAT
@@ -60,6 +81,7 @@ class Architecture(Record):
     mask_embedding: bool = False
     mode: Annotated[Mode, one_of("mode", Mode)] = "full"
     head: Head | None = None
+    train: RecipeValues = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -100,7 +122,7 @@ class Architecture(Record):
     @property
     def id(self) -> str:
         """A hash of the encoder, less fields without effect and fields at their defaults."""
-        usage = {"format", "mode", "head"}
+        usage = {"format", "mode", "head", "train"}
         parts = {"stem", "layers", "frontend", "positions"}
         canonical = self.model_dump(exclude_defaults=True, exclude=usage | parts)
         for name, part in ("frontend", self.frontend), ("positions", self.positions):

@@ -9,7 +9,7 @@ from sweeps.config.sweep import SweepConfig
 def fixed_settings(config: SweepConfig, fingerprint: Mapping[str, str]) -> dict[str, Any]:
     """Data is fixed by its content, so a sweep can move to a machine with other paths."""
     fixed = config.model_dump(
-        mode="json", include={"seed", "space", "objectives", "limits", "train"}
+        mode="json", include={"seed", "space", "objectives", "audio_seconds", "limits", "train"}
     )
     return fixed | {"data": dict(fingerprint)}
 

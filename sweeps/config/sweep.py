@@ -3,27 +3,36 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
 
+from search_space.cost import DEFAULT_SECONDS
 from search_space.inputs.document import Document
-from search_space.inputs.schema import Count, Positive, Record, Seed, UserPath, as_list, one_of
+from search_space.inputs.errors import FieldError
+from search_space.inputs.schema import Count, Record, Seed, UserPath, as_list, one_of
 from search_space.plugins.loading import load_plugin
 from search_space.spaces.space import DEFAULT_SPACE, Space
 from search_space.spaces.survey import check_buildable, inputs_of
 from search_space.specs.architecture import Architecture
 from search_space.specs.frontend import Frontend
 from search_space.specs.stems import Stem
-from search_space.specs.tally import Tally
 from sweeps.config.baselines import Baselines
+from sweeps.config.costs import COSTS, Limits
+from sweeps.config.search import Confirm, Search
 from sweeps.config.tracking import Tracking
 from trainers.data.config import DataConfig
+from trainers.training.choices import RecipeChoices
 from trainers.training.job import Job, Purpose
-from trainers.training.recipe import Recipe
 
-Strategy = Literal["auto", "random", "grid", "tpe", "nsga2"]
-Objective = Literal["wer", "cer", "gflops", "params"]
+Objective = Literal["wer", "cer", "gflops", "params", "memory", "rtf"]
 ERROR_RATES = ("wer", "cer")
 
 
@@ -38,8 +47,8 @@ def _check_name(name: str) -> str:
 def _check_objectives(objectives: tuple[str, ...]) -> tuple[str, ...]:
     errors = [name for name in objectives if name in ERROR_RATES]
     costs = [name for name in dict.fromkeys(objectives) if name not in ERROR_RATES]
-    if len(errors) != 1 or not costs:
-        raise ValueError("expected wer or cer, together with gflops, params or both")
+    if len(errors) != 1 or not 1 <= len(costs) <= 2:
+        raise ValueError(f"expected wer or cer, together with one or two of {', '.join(COSTS)}")
     return (*errors, *costs)
 
 
@@ -60,23 +69,6 @@ Plugins = Annotated[
 ]
 
 
-class Limits(Record):
-    """Bounds on a model's total cost with all its branches, since that is what gets trained."""
-
-    max_gflops: Positive | None = None
-    max_params: Count | None = None
-
-    def admit(self, total: Tally) -> bool:
-        return (self.max_gflops is None or total.flops / 1e9 <= self.max_gflops) and (
-            self.max_params is None or total.parameters <= self.max_params
-        )
-
-
-class Search(Record):
-    strategy: Annotated[Strategy, one_of("strategy", Strategy)] = "auto"
-    trials: Count = 24
-
-
 class Resources(Record):
     parallel: Count | None = None
     cpus_per_trial: Count | None = None
@@ -95,12 +87,30 @@ class SweepConfig(Record):
         tuple[Annotated[Objective, one_of("objective", Objective)], ...],
         AfterValidator(_check_objectives),
     ] = ("wer", "gflops")
+    audio_seconds: Annotated[float, Field(ge=0.5, le=3600)] = DEFAULT_SECONDS
     baselines: Baselines = ()
     limits: Limits = Limits()
     search: Search = Search()
-    train: Recipe = Recipe()
+    confirm: Confirm = Confirm()
+    train: RecipeChoices = RecipeChoices()
     resources: Resources = Resources()
     tracking: Tracking = Tracking()
+
+    @model_validator(mode="after")
+    def _check_rungs(self) -> Self:
+        if max(self.search.rungs, default=0) >= self.train.epochs:
+            message = f"expected epochs below train.epochs ({self.train.epochs})"
+            raise FieldError(("search", "rungs"), message)
+        return self
+
+    @property
+    def measures_time(self) -> bool:
+        return "rtf" in self.objectives or self.limits.max_rtf is not None
+
+    def baseline_architectures(self) -> list[Architecture]:
+        """Each records the searched recipe values that it trains with."""
+        specs = (baseline.architecture for baseline in self.baselines)
+        return [spec.replace(train=self.train.middles | dict(spec.train)) for spec in specs]
 
     def inputs(self) -> list[tuple[Frontend, Stem]]:
         """The front ends and stems that the training set must suit."""
@@ -111,7 +121,7 @@ class SweepConfig(Record):
         """All trials share one seed, and so one data order, which makes them easier to compare."""
         return Job(
             architecture=architecture,
-            recipe=self.train,
+            recipe=self.train.settle(self.train.middles | dict(architecture.train)),
             seed=self.seed,
             epochs=self.train.epochs,
             purpose=purpose,

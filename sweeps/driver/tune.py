@@ -5,6 +5,7 @@ Each start is a fresh Tuner. `Tuner.restore` loses and repeats work, and cannot 
 
 import json
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -22,6 +23,10 @@ from trainers.training.job import Outcome
 _CRASH = "its worker process died, which most often means that memory ran out"
 
 
+class _OutOfTime(BaseException):
+    """Not an Exception, which Tune would wrap and log."""
+
+
 class _LedgerSearcher(Searcher):
     def __init__(self, coordinator: Coordinator, parallel: int, interrupts: Interrupts) -> None:
         super().__init__()  # With no metric, since a trial may end before its first report.
@@ -31,12 +36,12 @@ class _LedgerSearcher(Searcher):
         self.fault: str | None = None
 
     def suggest(self, trial_id: str) -> Any:
-        # Proposing only for a free worker lets each proposal learn from the latest results.
+        # Deciding only for a free worker lets each decision use the latest results.
         if len(self.running) >= self.parallel:
             return None
         entry = self.coordinator.next_job()
         if entry is None:
-            return Searcher.FINISHED
+            return None if self.running else Searcher.FINISHED
         self.running[trial_id] = entry.id
         folder = self.coordinator.ledger.job_folder(entry.id).absolute()
         return {"job": json.dumps(entry.job), "folder": str(folder)}
@@ -59,6 +64,8 @@ class _LedgerSearcher(Searcher):
         self.interrupts.check()
         if self.fault:
             raise OSError(f"{self.fault}\nThe sweep has stopped. Run it again to go on.")
+        if self.coordinator.seconds_left <= 0:
+            raise _OutOfTime
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune pickles its searcher for a restore that is never asked for."""
@@ -77,10 +84,10 @@ class _Watch(tune.Callback):
 
 
 def drive(coordinator: Coordinator, data: Dataset, placement: Placement) -> None:
-    """Run jobs until the coordinator has none left, or a signal raises `Interrupted`."""
+    """Run jobs until the coordinator has none left or no time, or a signal raises `Interrupted`."""
     parallel, threads = placement.parallel, placement.threads
     gpus = torch.cuda.device_count() if placement.gpus else 0
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), suppress(_OutOfTime):
         warnings.filterwarnings("ignore", module=r"ray\b")
         with Interrupts() as interrupts, local_ray(parallel * threads, gpus, threads) as scratch:
             interrupts.defer()

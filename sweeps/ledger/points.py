@@ -1,7 +1,8 @@
-"""A point: one training in one mode."""
+"""A point: one model in one mode, as one training or its confirmation found it."""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,20 @@ from search_space.inputs.document import dump_yaml
 from search_space.specs.architecture import Architecture
 from search_space.specs.files import load_architecture
 from search_space.storage import write_text
+from sweeps.config.costs import COSTS
 from sweeps.ledger.store import Entry
+from sweeps.stats.intervals import Interval, difference_interval, rate_interval
 
-POINT_FIELDS = ["id", "mode", "name", "trial", "job", "baseline", "wer", "cer", "gflops", "params"]
+POINT_FIELDS = ["id", "mode", "name", "trial", "job", "baseline", "wer", "cer", *COSTS]
+CONFIRMED_FIELDS = ["wer_low", "wer_high", "cer_low", "cer_high", "test_wer", "tests"]
 
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """One training in one mode. Its error rates are None until the training has completed."""
+    """Its error rates are on dev, and None while its training runs or if that failed.
+
+    A confirmed point's come from its `repeats` alone, and not from the trial that found it.
+    """
 
     id: str  # The architecture's.
     mode: str
@@ -28,7 +35,24 @@ class Point:
     cer: float | None
     gflops: float
     params: int
+    memory: float  # MB.
+    rtf: float | None
     entry: Entry = field(repr=False, compare=False)
+    repeats: Sequence[Entry] = field(default=(), repr=False, compare=False)
+    wer_low: float | None = None
+    wer_high: float | None = None
+    cer_low: float | None = None
+    cer_high: float | None = None
+    tests: Mapping[str, Mapping[str, float]] = field(default_factory=dict, compare=False)
+
+    @property
+    def seeds(self) -> int:
+        return len(self.repeats) or 1
+
+    @property
+    def test_wer(self) -> float | None:
+        """On the first test set."""
+        return next((rates["wer"] for rates in self.tests.values()), None)
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -40,18 +64,60 @@ class Point:
         return load_architecture(self.spec)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the architecture file, which records this point's mode and head."""
+        """Write the architecture file, with this point's mode, head and searched recipe values."""
         write_text(Path(path), dump_yaml(self.spec))
+
+    def values(self, names: Sequence[str]) -> list[float]:
+        return [getattr(self, name) for name in names]
 
     def fields(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in POINT_FIELDS}
 
     def front_row(self) -> dict[str, Any]:
-        return self.fields() | {"seeds": 1}
+        confirmed = {name: getattr(self, name) for name in CONFIRMED_FIELDS if self.repeats}
+        return self.fields() | {"seeds": self.seeds} | confirmed
+
+    def confirmed_by(self, repeats: Sequence[Entry]) -> "Point":
+        def rates(split: str) -> dict[str, Any]:
+            found: dict[str, float] = {}
+            for metric in "wer", "cer":
+                interval = rate_interval(*_errors(repeats, split, self.mode, metric))
+                found |= zip((metric, f"{metric}_low", f"{metric}_high"), interval, strict=True)
+            return found
+
+        splits = (split for split in repeats[0].outcome.counts if split != "dev")
+        tests = {split.removeprefix("test/"): rates(split) for split in splits}
+        return replace(self, repeats=repeats, tests=tests, **rates("dev"))
+
+    def minus(self, other: "Point", metric: str) -> Interval | None:
+        """The difference on dev, over the seeds that both have. None if they are under two."""
+        seeds = {e.job["seed"] for e in self.repeats} & {e.job["seed"] for e in other.repeats}
+        if len(seeds) < 2:
+            return None
+        (mine, lengths), (theirs, _) = (
+            _errors([e for e in one.repeats if e.job["seed"] in seeds], "dev", one.mode, metric)
+            for one in (self, other)
+        )
+        return difference_interval(mine, theirs, lengths)
 
 
-def points_of(entry: Entry, baseline: str | None = None) -> list[Point]:
-    scores: dict[Any, Any] = entry.outcome.curve[-1].dev if entry.status == "completed" else {}
+def _errors(repeats: Sequence[Entry], split: str, mode: Any, metric: str) -> tuple[Any, Any]:
+    """Errors by seed and speaker, and lengths by speaker."""
+    ordered = sorted(repeats, key=lambda entry: entry.job["seed"])
+    pairs = [entry.outcome.counts[split][mode].of(metric) for entry in ordered]
+    return [errors for errors, _ in pairs], pairs[0][1]
+
+
+def baseline_name(entry: Entry, facts: Mapping[str, Any]) -> str | None:
+    """A trial that was drawn before a baseline was added can stand for it."""
+    return facts["baseline_models"].get(entry.model)
+
+
+def points_of(entry: Entry, facts: Mapping[str, Any]) -> list[Point]:
+    """A point for each mode. Its `rtf` is the measured one, or a forecast until that exists."""
+    has_result = entry.status in ("completed", "stopped")
+    scores: dict[Any, Any] = entry.outcome.curve[-1].dev if has_result else {}
+    measured = facts.get("rtf", {}).get(entry.architecture_id, {})
     return [
         Point(
             id=entry.architecture_id,
@@ -59,12 +125,14 @@ def points_of(entry: Entry, baseline: str | None = None) -> list[Point]:
             name=entry.name,
             trial=entry.number,
             job=entry.id,
-            baseline=baseline,
+            baseline=baseline_name(entry, facts),
             wer=scores[mode].wer if scores else None,
             cer=scores[mode].cer if scores else None,
-            gflops=total["flops"] / 1e9,
-            params=total["parameters"],
+            gflops=costs["gflops"],
+            params=costs["params"],
+            memory=costs["memory"],
+            rtf=measured.get(mode, costs.get("rtf")),
             entry=entry,
         )
-        for mode, total in entry.costs.items()
+        for mode, costs in entry.costs.items()
     ]

@@ -1,6 +1,7 @@
 """A sweep's trials and front, read from its ledger."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,13 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import moocore
 
 from search_space.inputs.errors import InputError
-from sweeps.ledger.points import POINT_FIELDS, Point, points_of
+from sweeps.ledger.points import CONFIRMED_FIELDS, POINT_FIELDS, Point, baseline_name, points_of
 from sweeps.ledger.store import Entry, Ledger
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FRONT_COLUMNS = [*POINT_FIELDS, "seeds"]
+FRONT_COLUMNS = [*POINT_FIELDS, "seeds", *CONFIRMED_FIELDS]
 TRIAL_COLUMNS = [
     *POINT_FIELDS,
     *["purpose", "seed", "status", "epochs", "train_seconds", "on_front", "error", "architecture"],
@@ -42,38 +43,75 @@ class Results:
         """The error rate, then the costs."""
         return self.facts["config"]["objectives"]
 
-    @cached_property
-    def points(self) -> list[Point]:
-        names = self.facts["baselines"]
-        return [p for e in self.entries for p in points_of(e, names.get(e.architecture_id))]
+    @property
+    def audio_seconds(self) -> float:
+        """The length of audio at which costs are stated."""
+        return self.facts["config"]["audio_seconds"]
 
     @cached_property
+    def points(self) -> list[Point]:
+        """One for each training and mode."""
+        return [point for entry in self.entries for point in points_of(entry, self.facts)]
+
+    @cached_property
+    def searched(self) -> list[Point]:
+        """The trials and baselines that ran the full budget, less any measured as too slow."""
+        slowest, timed = self.facts["config"]["limits"]["max_rtf"], self.facts.get("rtf", {})
+        return [
+            point
+            for point in self.points
+            if point.entry.status == "completed"
+            and not point.entry.is_repeat
+            and not (slowest and timed.get(point.id, {}).get(point.mode, 0) > slowest)
+        ]
+
+    @cached_property
+    def confirmed(self) -> list[Point]:
+        """The finalists with their fresh seeds' figures. Empty until the sweep has finished."""
+        if self.status != "finished" or not self.facts["config"]["confirm"]["seeds"]:
+            return []
+        repeats = defaultdict(list)
+        for entry in self.entries:
+            if entry.is_repeat and entry.status == "completed":
+                repeats[entry.model].append(entry)
+        pairs = ((point, repeats[point.entry.model]) for point in self.searched)
+        return [point.confirmed_by(entries) for point, entries in pairs if len(entries) > 1]
+
+    @property
     def scored(self) -> list[Point]:
-        return [point for point in self.points if point.wer is not None]
+        """What the front is chosen from. Confirmed and unconfirmed figures never compete."""
+        return self.confirmed or self.searched
 
     @cached_property
     def front_points(self) -> list[Point]:
         """The points that no other beats in every objective, from the cheapest up."""
         if not self.scored:
             return []
-        values = [[getattr(point, name) for name in self.objectives] for point in self.scored]
+        values = [point.values(self.objectives) for point in self.scored]
         kept = moocore.is_nondominated(values, keep_weakly=True)
         front = [point for point, keep in zip(self.scored, kept, strict=True) if keep]
         return sorted(front, key=self._cost_of)
 
+    @cached_property
+    def _on_front(self) -> set[tuple[str, str]]:
+        return {(point.job, point.mode) for point in self.front_points}
+
+    def is_on_front(self, point: Point) -> bool:
+        return (point.job, point.mode) in self._on_front
+
     def _cost_of(self, point: Point) -> list[float]:
-        return [getattr(point, name) for name in self.objectives[1:]]
+        return point.values(self.objectives[1:])
 
     def title_of(self, entry: Entry) -> str:
-        baseline = self.facts["baselines"].get(entry.architecture_id)
-        return f"{baseline} (baseline)" if baseline else entry.name
+        baseline = baseline_name(entry, self.facts)
+        values = (f" {key}={value:g}" for key, value in entry.job["architecture"]["train"].items())
+        return f"{baseline} (baseline)" if baseline else entry.name + "".join(values)
 
     def status_of(self, entry: Entry) -> str:
         orphaned = entry.status == "running" and self.status != "running"
         return "stopped" if orphaned else entry.status
 
     def trial_rows(self) -> list[dict[str, Any]]:
-        front = set(self.front_points)
         return [
             point.fields()
             | {
@@ -82,7 +120,7 @@ class Results:
                 "status": self.status_of(point.entry),
                 "epochs": len(curve := point.entry.outcome.curve),
                 "train_seconds": round(curve[-1].seconds, 2) if curve else 0.0,
-                "on_front": point in front,
+                "on_front": self.is_on_front(point),
                 "error": point.entry.outcome.error,
                 "architecture": point.spec,
             }
@@ -104,6 +142,16 @@ class Results:
 
         return [(point, rival_of(point)) for point in self.scored if point.baseline]
 
+    def ties(self, pick: Point) -> list[Point]:
+        """The cheaper confirmed points that are not shown to be worse, from the cheapest up."""
+        budget, error = self._cost_of(pick), self.objectives[0]
+        cheaper = (
+            point
+            for point in sorted(self.confirmed, key=self._cost_of)
+            if (costs := self._cost_of(point)) != budget and all(map(le, costs, budget))
+        )
+        return [point for point in cheaper if (gap := point.minus(pick, error)) and gap.low <= 0]
+
     def report(self) -> dict[str, Any]:
         """What `show --json` prints."""
         head = {"name": self.name, "status": self.status, "ending": self.facts["ending"]}
@@ -112,6 +160,8 @@ class Results:
             baseline.front_row() | {"rival": rival and rival.front_row()}
             for baseline, rival in self.rivals()
         ]
+        rows["finalists"] = [point.front_row() for point in self.confirmed]
+        head |= {"confirmed": bool(self.confirmed), "audio_seconds": self.audio_seconds}
         return head | {"data": self.facts["data"]} | rows
 
     @property
@@ -128,20 +178,25 @@ class Results:
         max_gflops: float | None = None,
         max_params: float | None = None,
         max_wer: float | None = None,
+        max_memory: float | None = None,
+        max_rtf: float | None = None,
     ) -> Point:
         """The lowest error within the limits; with `max_wer`, the cheapest point that meets it."""
         if not self.scored:
             raise InputError(f"{self.folder}: no trial has completed")
         if max_wer is not None and max_wer > 1:
             raise InputError(f"max_wer is a fraction: for {max_wer:g}%, give {max_wer / 100:g}")
-        allowed = self.scored
-        for name, limit in ("gflops", max_gflops), ("params", max_params), ("wer", max_wer):
+        if max_rtf is not None and "rtf" not in self.facts:
+            raise InputError("max_rtf: no time has been measured. It needs rtf in the objectives.")
+        allowed, kind = self.scored, "confirmed" if self.confirmed else "trained"
+        limits = {"gflops": max_gflops, "params": max_params, "memory": max_memory, "rtf": max_rtf}
+        for name, limit in (limits | {"wer": max_wer}).items():
             if limit is not None:
                 lowest = min(getattr(point, name) for point in allowed)
                 allowed = [point for point in allowed if getattr(point, name) <= limit]
                 if not allowed:
                     raise InputError(
-                        f"no trained model has {name} of {limit:g} or less within the other "
+                        f"no {kind} model has {name} of {limit:g} or less within the other "
                         f"limits; the lowest is {lowest:g}"
                     )
 

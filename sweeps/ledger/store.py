@@ -16,8 +16,8 @@ from typing import Any, Literal
 
 import filelock
 
-from search_space.cost import cost
 from search_space.inputs.errors import InputError
+from sweeps.config.costs import Costs
 from trainers.training.job import Job, Outcome
 
 FORMAT = 1
@@ -45,6 +45,11 @@ COMMIT;
 """
 
 
+def model_key(architecture_id: str, recipe_values: Mapping[str, float]) -> str:
+    """The same for all trainings of one model, whatever their seeds."""
+    return json.dumps([architecture_id, recipe_values], sort_keys=True)
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
     """A job as recorded. It holds plain data, so reading it builds no spec and runs no plugin."""
@@ -54,8 +59,8 @@ class Entry:
     architecture_id: str
     name: str
     job: dict[str, Any]
-    costs: dict[str, dict[str, int]]  # Total flops and parameters, by mode.
-    status: Literal["running", "completed", "failed"]
+    costs: dict[str, dict[str, Any]]  # By mode, then by objective.
+    status: Literal["running", "stopped", "completed", "failed"]  # `stopped` is at a rung.
     outcome: Outcome  # While it runs, the curve so far.
     started: float
     ended: float | None
@@ -64,6 +69,18 @@ class Entry:
     def is_searched(self) -> bool:
         """Whether it was drawn from the space, and so counts towards `search.trials`."""
         return self.job["purpose"] == "search"
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.job["purpose"] == "confirmation"
+
+    @property
+    def model(self) -> str:
+        return model_key(self.architecture_id, self.job["architecture"]["train"])
+
+    def errors_after(self, epochs: int, metric: str) -> dict[str, float]:
+        """Dev's `wer` or `cer`, by mode."""
+        return {m: getattr(s, metric) for m, s in self.outcome.curve[epochs - 1].dev.items()}
 
 
 class Ledger:
@@ -131,24 +148,32 @@ class Ledger:
     def entries(self) -> list[Entry]:
         return [_entry(*row) for row in self._execute("SELECT * FROM jobs ORDER BY number")]
 
-    def add(self, job: Job) -> Entry:
+    def add(self, job: Job, costs: Mapping[str, Costs]) -> Entry:
         spec = job.architecture
-        totals = {mode: cost(spec.replace(mode=mode)).total for mode in spec.modes}
-        costs = {mode: {"flops": t.flops, "parameters": t.parameters} for mode, t in totals.items()}
         names = job.id, spec.id, spec.name
         state = job.model_dump_json(), json.dumps(costs), "running", Outcome().model_dump_json()
         statement = "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)"
         self._execute(statement, (*names, *state, time.time()))
         return self._entry(job.id)
 
-    def update(self, job_id: str, outcome: Outcome, *, ended: bool) -> Entry:
-        """Record a running job's progress or its end. An ended job's record never changes."""
-        status = "running" if not ended else "failed" if outcome.error else "completed"
+    def update(self, entry: Entry, outcome: Outcome, *, ended: bool) -> Entry:
+        """Record a running job's progress or its end. A completed or failed one never changes."""
+        reached = "completed" if len(outcome.curve) == entry.job["recipe"]["epochs"] else "stopped"
+        status = "running" if not ended else "failed" if outcome.error else reached
         self._execute(
             "UPDATE jobs SET status = ?, outcome = ?, ended = ? WHERE id = ? AND ended IS NULL",
-            (status, outcome.model_dump_json(), time.time() if ended else None, job_id),
+            (status, outcome.model_dump_json(), time.time() if ended else None, entry.id),
         )
-        return self._entry(job_id)
+        return self._entry(entry.id)
+
+    def promote(self, entry: Entry, epochs: int) -> Entry:
+        """Let a stopped job run on to a higher budget."""
+        self._execute(
+            "UPDATE jobs SET status = 'running', job = ?, ended = NULL "
+            "WHERE id = ? AND status = 'stopped'",
+            (json.dumps(entry.job | {"epochs": epochs}), entry.id),
+        )
+        return self._entry(entry.id)
 
     def _entry(self, job_id: str) -> Entry:
         return _entry(*self._execute("SELECT * FROM jobs WHERE id = ?", (job_id,))[0])

@@ -92,7 +92,7 @@ class SpaceDomain(Domain[Candidate]):
         self._admit, self._costs = admit, costs
         # A proposal asks about the same architectures as the one before, for the most part.
         self._id = lru_cache(4096)(lambda architecture: architecture.id)
-        self._total = lru_cache(4096)(lambda architecture: cost(architecture).total)
+        self._total = lru_cache(4096)(lambda architecture: cost(architecture, survey.seconds).total)
         self._choices = lru_cache(1024)(self._recall)
 
     def sample(self, choose: Choose) -> Candidate:

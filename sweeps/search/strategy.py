@@ -8,18 +8,19 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Generic
+from typing import Generic, get_args
 
 import optuna
 from optuna.distributions import BaseDistribution
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
+from sweeps.config.search import StrategyName
 from sweeps.search.domain import C, Domain, Observation
 from sweeps.search.known_cost import Exhausted, KnownCostSampler
 from sweeps.search.parameters import parameters_of, suggest
 
-NAMES = ("auto", "tpe", "nsga2", "random", "grid")
+NAMES = get_args(StrategyName)
 # Optuna's 50 would spend a whole small sweep on the first, random, generation.
 POPULATION = 10
 # How often the sampler, and then chance, may offer something tried or over a limit.

@@ -1,5 +1,7 @@
 """Properties that hold for every architecture."""
 
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -165,7 +167,8 @@ def test_activation_memory_is_within_a_third_of_what_autograd_keeps(kind, block)
 def test_branch_dropout_skips_attention_and_matches_the_pruned_model(block):
     spec = load_architecture({"width": 8, "layers": [{"block": block, "branch_dropout": 0.7}]})
     encoder, inputs = shaken(spec).train(), (torch.randn(1, 40, 80), torch.tensor([40]))
-    pruned = encoder.without_attention([True]).eval()
+    pruned = copy.deepcopy(encoder).eval()
+    pruned.remove_attention([True])
     calls = []
     (parallel,) = [module for module in encoder.modules() if isinstance(module, Parallel)]
     parallel.attention.register_forward_hook(lambda *_: calls.append(1))
@@ -179,7 +182,9 @@ def test_branch_dropout_skips_attention_and_matches_the_pruned_model(block):
 def test_dropping_attention_from_the_concat_merge_feeds_it_zeros():
     spec = {"width": 8, "layers": [{"block": "parallel_concat", "branch_dropout": 0.5}]}
     encoder, inputs = shaken(spec).eval(), (torch.randn(1, 40, 80), torch.tensor([40]))
-    expected = encoder.without_attention([True])(*inputs)
+    pruned = copy.deepcopy(encoder)
+    pruned.remove_attention([True])
+    expected = pruned(*inputs)
     encoder.blocks[0].mix.branch.attention.register_forward_hook(lambda _, __, out: out * 0)
     torch.testing.assert_close(encoder(*inputs), expected)
 

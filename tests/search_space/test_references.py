@@ -1,5 +1,7 @@
 """Imported encoders against the outputs of ESPnet and transformers."""
 
+import copy
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -116,7 +118,8 @@ def test_formula_counts_the_imported_parameters(case):
 @pytest.mark.parametrize("arrange", [alone, batched])
 def test_pruned_outputs_match(case, arrange, check):
     encoder, io = case
-    pruned = encoder.without_attention([True] * len(encoder.blocks))
+    pruned = copy.deepcopy(encoder)
+    pruned.remove_attention([True] * len(encoder.blocks))
     for index, frames in enumerate(arrange(pruned, io, io["lengths"])):
         check(frames, io[f"pruned_{index}"])
 

@@ -21,7 +21,7 @@ def test_scalars_are_read_by_the_schemas_type(tmp_path):
 
 def test_only_the_training_data_is_required(tmp_path):
     config = load(tmp_path, "search:\n  # trials: 3\n")
-    assert (config.name, config.search.trials) == ("s", 24)
+    assert (config.name, config.search.max_trials) == ("s", 24)
     assert config.data.train == (tmp_path / "train.jsonl",)
 
 

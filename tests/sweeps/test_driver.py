@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 import signal
+import statistics
 import subprocess
 import time
 
+import jiwer
 import psutil
 import pytest
-from helpers import COMMAND, cli, cli_json, write_sweep
+from helpers import COMMAND, cli, cli_json, write_manifest, write_sweep
 
 from branchsweep import InputError, load_results
 from dashboards.tracking.mirror import MlflowClient
@@ -57,7 +59,19 @@ def test_a_sweep_reports_progress_and_what_to_run_next(finished):
     assert "4/4 trials" in done.stderr
     assert "front:" in done.stderr
     assert "branchsweep ui runs/tiny" in done.stdout
-    ours = ("Sweep", "Train", "Dev", "Note", "Tokens", "Space", "Workers", "Folder", "Trial", "  ")
+    ours = (
+        "Sweep",
+        "Train",
+        "Dev",
+        "Note",
+        "Tokens",
+        "Space",
+        "Rungs",
+        "Workers",
+        "Folder",
+        "Trial",
+        "  ",
+    )
     assert [line for line in done.stderr.splitlines() if line and not line.startswith(ours)] == []
     shown = cli_json("show", "runs/tiny", cwd=home)
     assert shown["status"] == "finished"
@@ -107,7 +121,9 @@ def count_completed(folder):
 
 
 def test_interrupted_twice_a_sweep_ends_with_each_trial_trained_once(tmp_path):
-    sweep = write_sweep(tmp_path, search={"trials": 8}, train={"epochs": 6})
+    sweep = write_sweep(
+        tmp_path, search={"trials": 8, "early_stopping": False}, train={"epochs": 6}
+    )
     folder, kept = tmp_path / "out", []
     for count, number in (3, signal.SIGINT), (5, signal.SIGTERM):
         command = [COMMAND, "run", sweep, "--out", folder]
@@ -178,3 +194,86 @@ def test_ray_starts_no_usage_reporter_and_stays_on_loopback(monkeypatch):
         family = psutil.Process().children(recursive=True)
         peers = {link.raddr.ip for one in family for link in one.net_connections() if link.raddr}
         assert {peer.removeprefix("::ffff:") for peer in peers} <= {"127.0.0.1", "::1"}
+
+
+@pytest.fixture(scope="module")
+def confirmed(tmp_path_factory):
+    """Everything at once: rungs, a measured cost, a searched recipe value and confirmation."""
+    home = tmp_path_factory.mktemp("confirmed")
+    data = {"train": "train.jsonl", "test": write_manifest(home / "test.jsonl", 5, "test").name}
+    sections = {"search": {"trials": 6, "rungs": [1]}, "confirm": {"seeds": 2, "max_models": 2}}
+    sections |= {"objectives": ["cer", "rtf"], "train": {"epochs": 2, "lr": [0.003, 0.01]}}
+    write_sweep(home, data=data, audio_seconds=2, **sections)
+    return home, cli_json("run", "sweep.yaml", cwd=home)
+
+
+def test_a_sweep_stops_trials_early_and_confirms_its_front(confirmed):
+    home, report = confirmed
+    rows = report["trials"]
+    assert {(row["status"], row["epochs"]) for row in rows} == {("stopped", 1), ("completed", 2)}
+    assert all(point["seeds"] == 2 and 0 < point["rtf"] < 1 for point in report["front"])
+    point = cli_json("best", "runs/tiny", cwd=home)
+    repeats = [row for row in rows if row["purpose"] == "confirmation"]
+    own = [
+        r
+        for r in repeats
+        if (r["architecture"], r["mode"]) == (point["architecture"], point["mode"])
+    ]
+    assert point["cer"] == pytest.approx(statistics.mean(row["cer"] for row in own))
+    for row in rows:
+        scored = home / "runs/tiny/jobs" / row["job"] / "hypotheses.jsonl"
+        assert (scored.exists() and "test/" in scored.read_text()) == (row in repeats)
+    folders = cli_json("hypotheses", "runs/tiny", "-o", "scored", cwd=home)["folders"]
+    texts = [
+        [(home / folder / name).read_text() for name in ("ref.text", "hyp.text")]
+        for folder in folders
+        if "test" in folder
+    ]
+    words = [
+        [[line.partition(" ")[2] for line in text.splitlines()] for text in pair] for pair in texts
+    ]
+    assert point["test_wer"] == pytest.approx(statistics.mean(jiwer.wer(*pair) for pair in words))
+    runs = mlflow_runs(home / "runs/tiny")
+    assert len(runs) == 1 + 6 + len({row["job"] for row in repeats})
+    key = "confirmed.cer" if point["mode"] == "full" else "cgmlp_only.confirmed.cer"
+    assert point["cer"] in [run.data.metrics.get(key) for run in runs]
+    changed = cli("run", "sweep.yaml", "--set", "data.test=train.jsonl", cwd=home, status=2)
+    assert "data.test" in changed.stderr.split("other settings")[1]
+
+
+def test_validate_trains_finalists_and_controls_under_both_recipes(confirmed):
+    home, report = confirmed
+    command = "validate", "runs/tiny", "--config", "sweep.yaml", "--set", "train.epochs=3"
+    models = cli_json(*command, cwd=home)["models"]
+    ids = {role: {m["id"] for m in models if m["role"] == role} for role in ("finalist", "control")}
+    assert ids["finalist"] == {point["id"] for point in report["finalists"]}
+    assert ids["control"] and not ids["control"] & ids["finalist"]
+    for name, key, epochs, trained in ("proxy", "proxy", 2, ["control"]), ("full", "full", 3, ids):
+        rows = load_results(home / "runs/tiny/validation" / name).trials
+        assert set(rows.epochs) == {epochs}
+        assert {m[key] for m in models if m["role"] in trained} <= set(rows.cer)
+    assert "GFLOPs alone" in cli(*command, cwd=home).stdout
+
+
+def test_max_time_cuts_off_a_trial_that_would_outlast_it(tmp_path):
+    sweep = write_sweep(tmp_path, search={"max_time": "35s"}, train={"epochs": 100_000})
+    assert "search.max_time" in cli("run", sweep, "--out", tmp_path / "out", status=1).stderr
+    results = load_results(tmp_path / "out")
+    assert (results.status, set(results.trials.status)) == ("finished", {"stopped"})
+
+
+def test_trials_are_spread_over_rays_logical_gpus():
+    import ray
+
+    from sweeps.config.sweep import Resources
+    from sweeps.driver.cluster import local_ray
+    from sweeps.placement import place
+
+    placement = place(Resources(), trials=9, cores=4, gpus=2, per_gpu=4)
+    with local_ray(cpus=4, gpus=2, threads=1):
+        request = {"num_cpus": placement.threads, "num_gpus": placement.gpus}
+        worker = ray.remote(**request)(type("Worker", (), {"ids": lambda _: ray.get_gpu_ids()}))
+        workers = [worker.remote() for _ in range(placement.parallel)]
+        held = ray.get([one.ids.remote() for one in workers], timeout=120)
+    assert len({gpu for (gpu,) in held}) == 2
+    assert held.count(held[0]) == 2

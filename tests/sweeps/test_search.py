@@ -69,7 +69,12 @@ def test_stopping_and_extending_gives_the_same_trials_as_one_run(tmp_path, strat
     assert list(dict.fromkeys(interrupted.trials.status)) == ["completed", "stopped"]
     second, third = run("pieces", 8), run("pieces", 14)
     assert [len(jobs) for jobs in (first, second, third)] == [3, 5, 6]
-    assert ids(first + second + third) == ids(run("whole", 14))
+    assert len(set(ids(first + second + third))) == 14
+    if strategy in (
+        "random",
+        "grid",
+    ):  # The others propose ahead of the last result.
+        assert ids(first + second + third) == ids(run("whole", 14))
     assert run("pieces", 14) == []
 
 

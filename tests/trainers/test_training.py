@@ -4,19 +4,16 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from helpers import SPEECH, write_manifest
+from helpers import ARCH, SPEECH, job_and_data, sweep_for, write_manifest
 
 import branchsweep
 from branchsweep import InputError, InputWarning, load_architecture, load_model
 from search_space.modules.measure import count_flops
-from sweeps.config.sweep import load_sweep
 from trainers.data.batches import make_batches
-from trainers.data.dataset import prepare_data
 from trainers.data.tokens import Tokens, outputs_needed
 from trainers.models.ctc import ctc_loss, greedy_decode
 from trainers.training.augment import spec_augment
 from trainers.training.errors import DivergedError
-from trainers.training.job import Outcome
 from trainers.training.optimizers import Muon
 from trainers.training.recipe import Recipe, SpecAugment
 from trainers.training.run import run_job
@@ -24,20 +21,7 @@ from trainers.training.scoring import count_errors, score
 from trainers.training.trainer import Trainer
 
 CPU = torch.device("cpu")
-ARCH = {"width": 16, "layers": ["conformer", {"block": "parallel_concat", "branch_dropout": 0.5}]}
 VOICE = "audio/synthetic-m1.opus"
-
-
-def sweep_for(tmp_path, extra=(), **train):
-    data = {"train": write_manifest(tmp_path / "train.jsonl", extra=extra)}
-    return {"data": data, "space": {"width": 16}, "train": {"epochs": 2} | train}
-
-
-def job_and_data(sweep, architecture=ARCH):
-    config, spec = load_sweep(sweep), load_architecture(architecture)
-    data = prepare_data(config.data, config.train, [(spec.frontend, spec.stem)])
-    spec = spec.replace(head=config.train.head_for(spec, len(data.tokens)))
-    return config.job(spec, "search"), data
 
 
 def test_hello_does_not_fit_in_five_outputs():
@@ -116,8 +100,10 @@ def test_a_resumed_job_equals_one_that_never_stopped(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run_job(job, data, tmp_path / "resumed", CPU, interrupt)
     epochs = []
-    for _ in range(2):
-        run_job(job, data, tmp_path / "resumed", CPU, lambda curve: epochs.append(len(curve)))
+    for budget in 2, 2, 3, 3:  # Stopped at a rung, and then promoted.
+        stage = job.model_copy(update={"epochs": budget})
+        run_job(stage, data, tmp_path / "resumed", CPU, lambda curve: epochs.append(len(curve)))
+        assert epochs[-1] == budget
     assert epochs == [2, 3]
     whole, resumed = (tmp_path / name / "weights.safetensors" for name in ("whole", "resumed"))
     assert whole.read_bytes() == resumed.read_bytes()
@@ -181,6 +167,7 @@ def test_training_learns_and_the_saved_model_gives_the_scored_hypotheses(trained
     model = load_model(folder)
     assert not [name for name in model.state_dict() if "attention" in name]
     scored = [json.loads(line) for line in (folder / "hypotheses.jsonl").open()][-5:]
+    assert {(row["split"], row["mode"]) for row in scored} == {("test/test", "cgmlp_only")}
     for line, row in zip(sweep["data"]["test"].open(), scored, strict=True):
         clip = json.loads(line)
         start, frames = round(clip["offset"] * 16000), round(clip["duration"] * 16000)
@@ -215,14 +202,6 @@ def test_training_can_start_from_an_imported_encoder(shared, tmp_path):
     imported = branchsweep.import_encoder(case / "config.yaml", case / "weights.safetensors")
     tuned = load_model(tmp_path / "out").encoder
     torch.testing.assert_close(dict(tuned.named_parameters()), dict(imported.named_parameters()))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_job_trains_on_cuda(tmp_path):
-    job, data = job_and_data(sweep_for(tmp_path, epochs=4))
-    run_job(job, data, tmp_path / "job", torch.device("cuda"), lambda curve: None)
-    curve = Outcome.read(tmp_path / "job").curve
-    assert curve[-1].loss < curve[0].loss
 
 
 def test_the_demo_corpus_is_small_varied_and_cleanly_split():

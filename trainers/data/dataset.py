@@ -74,13 +74,19 @@ class Dataset:
         }
 
     @property
+    def test_fingerprint(self) -> dict[str, str]:
+        return {name: _fingerprint(examples) for name, examples in self.tests.items()}
+
+    @property
     def fingerprint(self) -> dict[str, str]:
         """Changes when what is trained on or what steers the search does, not when files move."""
         splits = {"train": self.train, "dev": self.dev}
-        return {
-            name: f"{len(examples)} utterances ({digest([row.content for row in examples])})"
-            for name, examples in splits.items()
-        } | {"tokens": self.tokens.fingerprint}
+        by_split = {name: _fingerprint(examples) for name, examples in splits.items()}
+        return by_split | {"tokens": self.tokens.fingerprint}
+
+
+def _fingerprint(examples: Sequence[Example]) -> str:
+    return f"{len(examples)} utterances ({digest([row.content for row in examples])})"
 
 
 def _describe(examples: Sequence[Example]) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class Recognizer(nn.Module):
         """Return an eval-mode copy without the branches that `mode` removes."""
         model = copy.deepcopy(self).eval()
         model.architecture = self.architecture.replace(mode=mode)
-        model.encoder = model.encoder.without_attention(model.architecture.attention_removed)
+        model.encoder.remove_attention(model.architecture.attention_removed)
         return model
 
     @torch.no_grad()

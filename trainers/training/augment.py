@@ -1,10 +1,20 @@
-"""SpecAugment, for a whole batch at once."""
+"""Time stretching and SpecAugment, for a whole batch at once."""
 
 import torch
 from torch import Tensor
 
 from trainers.data.transfer import send
 from trainers.training.recipe import SpecAugment
+
+
+def stretch(features: Tensor, lengths: Tensor, size: int) -> Tensor:
+    """Resample (B, T, F) to (B, size, F), so that a length of n becomes `n * size // T`."""
+    steps, factor = torch.arange(size, device=features.device), size / features.shape[1]
+    last = (lengths[:, None] - 1).clamp(min=0)
+    sources = ((steps + 0.5) / factor - 0.5).clamp(min=0).minimum(last)  # (B, T')
+    before, rows = sources.long(), torch.arange(len(features), device=features.device)[:, None]
+    after = (before + 1).minimum(last)
+    return features[rows, before].lerp(features[rows, after], (sources - before)[..., None])
 
 
 def _spans(extents: Tensor, size: int, count: int, share: float, rng: torch.Generator) -> Tensor:

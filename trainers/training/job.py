@@ -10,11 +10,15 @@ from search_space.specs.architecture import Architecture, Mode
 from search_space.storage import digest, write_text
 from trainers.training.recipe import Recipe
 
-Purpose = Literal["search", "baseline", "train"]
+Purpose = Literal["search", "baseline", "confirmation", "train"]
 
 
 class Job(Record):
-    """`epochs` is the budget. The learning rate follows the recipe's own, perhaps longer, plan."""
+    """`epochs` is the budget so far, and no part of the id.
+
+    The learning rate follows the recipe's own, perhaps longer, plan. So a job that goes on with a
+    higher budget ends exactly as if it had had that budget from the start.
+    """
 
     architecture: Architecture
     recipe: Recipe
@@ -25,9 +29,8 @@ class Job(Record):
     @property
     def id(self) -> str:
         usage = self.architecture.model_dump(include={"mode", "head"})
-        return digest(
-            [self.architecture.id, usage, self.model_dump(mode="json", exclude={"architecture"})]
-        )
+        rest = self.model_dump(mode="json", exclude={"architecture", "epochs"})
+        return digest([self.architecture.id, usage, rest])
 
 
 class Score(Record):
@@ -45,12 +48,33 @@ class Epoch(Record):
     seconds: float
 
 
+class Counts(Record):
+    """Reference lengths and errors for each speaker, or each utterance that has none."""
+
+    words: tuple[int, ...]
+    word_errors: tuple[int, ...]
+    characters: tuple[int, ...]
+    character_errors: tuple[int, ...]
+
+    def of(self, metric: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The errors and the lengths behind `wer` or `cer`."""
+        if metric == "wer":
+            return self.word_errors, self.words
+        return self.character_errors, self.characters
+
+
 class Outcome(Record):
     """How a job ended. `error` is set if it failed; otherwise the last epoch holds its result."""
 
     curve: tuple[Epoch, ...] = ()
     tests: dict[str, Score] = Field(default_factory=dict)
+    # Of a confirmation: by split (`dev`, `test/NAME`), then by mode.
+    counts: dict[str, dict[Mode, Counts]] = Field(default_factory=dict)
     error: str | None = None
+
+    def ends(self, epochs: int) -> bool:
+        """Whether it is the end of a job with this budget, and not of an earlier, shorter one."""
+        return self.error is not None or len(self.curve) >= epochs
 
     @classmethod
     def read(cls, folder: Path) -> "Outcome | None":

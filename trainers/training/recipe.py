@@ -22,10 +22,10 @@ Precision = Literal["auto", "float32", "bfloat16"]
 class SpecAugment(Record):
     """Masks (Park et al., 2019), each as wide as at most a share of the bins or the utterance."""
 
-    frequency_masks: Whole = 2
+    frequency_masks: Whole = 0
     frequency_share: Share = 0.15
     time_masks: Whole = 2
-    time_share: Share = 0.05
+    time_share: Share = 0.04
 
 
 class Recipe(Record):
@@ -37,7 +37,7 @@ class Recipe(Record):
     batch_seconds: Positive = 25.0
     precision: Annotated[Precision, one_of("precision", Precision)] = "auto"
     optimizer: Annotated[Optimizer, one_of("optimizer", Optimizer)] = "muon"
-    lr: Positive = 3e-3
+    lr: Positive = 5e-3
     schedule: Annotated[Schedule, one_of("schedule", Schedule)] = "linear"
     warmup: Share = 0.1
     decay: Share = 0.5
@@ -45,6 +45,7 @@ class Recipe(Record):
     max_grad_norm: Positive = 5.0
     dropout: Probability = 0.1
     branch_init_scale: Positive = 0.05
+    stretch: Annotated[float, Field(ge=0, le=0.5)] = 0.15
     spec_augment: SpecAugment = SpecAugment()
     init: UserPath | None = None  # A model folder whose weights `train` starts from.
 

@@ -1,6 +1,7 @@
 """Running a job in its folder, from wherever it had got to."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,10 +9,11 @@ import torch
 
 from search_space.specs.architecture import Mode
 from search_space.storage import write_text
-from trainers.data.dataset import Dataset, Example
+from trainers.data.dataset import Dataset
 from trainers.models.folder import save_model
-from trainers.training.job import Epoch, Job, Outcome, Score
-from trainers.training.scoring import count_errors, score
+from trainers.training.hypotheses import HYPOTHESES
+from trainers.training.job import Counts, Epoch, Job, Outcome, Score
+from trainers.training.scoring import count_by_speaker, count_errors, score
 from trainers.training.trainer import Trainer
 
 OnEpoch = Callable[[Sequence[Epoch]], None]  # Given the whole curve so far.
@@ -27,12 +29,13 @@ def has_progress(folder: Path) -> bool:
 def run_job(
     job: Job, data: Dataset, folder: Path, device: torch.device, on_epoch: OnEpoch
 ) -> Outcome:
-    """Train to the job's budget, and leave a model, its hypotheses and the outcome in `folder`.
+    """Train to the job's budget, and publish the outcome in `folder`.
 
     A job that has ended is not run again, and one that was interrupted goes on from its last
-    epoch. A sweep's job is never scored on test data.
+    epoch. Short of the recipe's epochs it leaves its checkpoint, and at them a model and its
+    hypotheses.
     """
-    if outcome := Outcome.read(folder):
+    if (outcome := Outcome.read(folder)) and outcome.ends(job.epochs):
         return outcome
     trainer, checkpoint = Trainer(job, data, device), folder / _CHECKPOINT
     if checkpoint.exists():
@@ -41,29 +44,37 @@ def run_job(
         trainer.run_epoch()
         trainer.save_checkpoint(checkpoint)
         on_epoch(trainer.curve)
-
-    lines: list[str] = []
-
-    def evaluate(split: str, examples: Sequence[Example], mode: Mode) -> Score:
-        hypotheses = trainer.decode(examples, mode)
-        for example, hypothesis in zip(examples, hypotheses, strict=True):
-            row = example.utterance
-            record = {"split": split, "mode": mode, "id": row.id, "speaker": row.speaker}
-            record |= {"reference": row.text, "hypothesis": hypothesis}
-            record |= count_errors(row.text, hypothesis)
-            lines.append(json.dumps(record, ensure_ascii=False) + "\n")
-        return score([example.utterance.text for example in examples], hypotheses)
-
-    for mode in job.architecture.modes:
-        evaluate("dev", data.dev, mode)
-    tests = {
-        name: evaluate(f"test/{name}", examples, job.architecture.mode)
-        for name, examples in data.tests.items()
-        if job.purpose == "train"
-    }
-    write_text(folder / "hypotheses.jsonl", "".join(lines))
-    save_model(trainer.model, folder, normalize_text=data.normalize_text)
-    outcome = Outcome(curve=tuple(trainer.curve), tests=tests)
+    is_whole = job.epochs == job.recipe.epochs
+    outcome = _conclude(trainer, folder) if is_whole else Outcome(curve=tuple(trainer.curve))
     outcome.publish(folder)
-    checkpoint.unlink(missing_ok=True)
+    if is_whole:
+        checkpoint.unlink(missing_ok=True)
     return outcome
+
+
+def _conclude(trainer: Trainer, folder: Path) -> Outcome:
+    """Score and save the model. A job that takes part in a search never sees test data."""
+    job, data, spec = trainer.job, trainer.data, trainer.job.architecture
+    splits = {"dev": data.dev}
+    if job.purpose in ("train", "confirmation"):
+        splits |= {f"test/{name}": examples for name, examples in data.tests.items()}
+    lines: list[str] = []
+    tests: dict[str, Score] = {}
+    counts: dict[str, dict[Mode, Counts]] = defaultdict(dict)
+    for split, examples in splits.items():
+        rows = [example.utterance for example in examples]
+        references = [row.text for row in rows]
+        for mode in spec.modes:
+            hypotheses = trainer.decode(examples, mode)
+            errors = list(map(count_errors, references, hypotheses))
+            for row, hypothesis, counted in zip(rows, hypotheses, errors, strict=True):
+                record = {"split": split, "mode": mode, "id": row.id, "speaker": row.speaker}
+                record |= {"reference": row.text, "hypothesis": hypothesis}
+                lines.append(json.dumps(record | counted, ensure_ascii=False) + "\n")
+            if job.purpose == "confirmation":
+                counts[split][mode] = count_by_speaker(examples, errors)
+            if split != "dev" and mode == spec.mode:
+                tests[split.removeprefix("test/")] = score(references, hypotheses)
+    write_text(folder / HYPOTHESES, "".join(lines))
+    save_model(trainer.model, folder, normalize_text=data.normalize_text)
+    return Outcome(curve=tuple(trainer.curve), tests=tests, counts=counts)

@@ -1,5 +1,6 @@
 """Decoding a split and counting its errors."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ import jiwer
 
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Example
+from trainers.data.splits import speaker_of
 from trainers.data.transfer import Feeder
 from trainers.models.recognizer import Recognizer
-from trainers.training.job import Score
+from trainers.training.job import Counts, Score
 
 
 def decode_all(model: Recognizer, examples: Sequence[Example], batch_seconds: float) -> list[str]:
@@ -38,3 +40,14 @@ def count_errors(reference: str, hypothesis: str) -> dict[str, Any]:
         "characters": chars.hits + chars.substitutions + chars.deletions,
         "character_errors": chars.substitutions + chars.deletions + chars.insertions,
     }
+
+
+def count_by_speaker(examples: Sequence[Example], errors: Sequence[dict[str, Any]]) -> Counts:
+    """Pool what `count_errors` gave. With one speaker, utterances are all that can vary."""
+    speakers = [speaker_of(example.utterance) for example in examples]
+    several = len(set(speakers)) > 1
+    groups: dict[object, Counter[str]] = defaultdict(Counter)
+    for index, (speaker, row) in enumerate(zip(speakers, errors, strict=True)):
+        wrong = row["substitutions"] + row["deletions"] + row["insertions"]
+        groups[speaker if speaker and several else index].update(row, word_errors=wrong)
+    return Counts(**{key: tuple(g[key] for g in groups.values()) for key in Counts.model_fields})

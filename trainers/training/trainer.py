@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Sequence
+from functools import cache
+from operator import ge
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +16,12 @@ from search_space.specs.architecture import Mode
 from search_space.storage import replacing
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Dataset, Example
+from trainers.data.tokens import outputs_needed
 from trainers.data.transfer import Feeder, send
 from trainers.models.ctc import ctc_loss
 from trainers.models.pretrained import start_from
 from trainers.models.recognizer import Recognizer
-from trainers.training.augment import spec_augment
+from trainers.training.augment import spec_augment, stretch
 from trainers.training.devices import autocast
 from trainers.training.errors import DivergedError
 from trainers.training.job import Epoch, Job, Score
@@ -27,6 +30,8 @@ from trainers.training.optimizers import build_optimizers
 from trainers.training.scoring import decode_all, score
 
 _STATISTICS_UTTERANCES = 2000  # Plenty for feature means and token priors.
+# Stretched lengths are multiples of this, since each new shape has its convolutions compiled anew.
+_GRID_SECONDS = 0.16
 _STEPS_UNCHECKED = 100  # Looking at the loss makes the host wait for a GPU.
 
 
@@ -38,6 +43,7 @@ class Trainer:
         self.targets = [data.tokens.encode(example.utterance.text) for example in data.train]
         resident = device.type == "cuda" and resident_bytes(data.train, frontend) > 0
         self.feed = Feeder(data.train, frontend, device, resident=resident)
+        self._frames = cache(job.architecture.stem.output_length)
         self.micro_batches = 1  # Doubles each time that memory runs out.
         torch.manual_seed(job.seed)
         self.model = Recognizer(job.architecture, data.tokens, job.recipe.dropout)
@@ -71,13 +77,17 @@ class Trainer:
         It reads nothing back from the device, so the host can run ahead of a GPU.
         """
         model, recipe = self.model, self.job.recipe
-        features, lengths = self.feed(batch)
-        lengths = send(lengths, model.device)
+        features, steps = self.feed(batch)
+        lengths = send(steps, model.device)
         features = model.normalizer(features, lengths)
+        if (size := self._draw_size(batch, steps.tolist())) != features.shape[1]:
+            features, steps = stretch(features, lengths, size), steps * size // features.shape[1]
+            lengths = send(steps, model.device)
         features = spec_augment(features, lengths, spec=recipe.spec_augment, rng=self._augment_rng)
+        outputs = torch.tensor([self._outputs(length) for length in steps.tolist()])
         while True:
             try:
-                loss = self._backpropagate(batch, features, lengths)
+                loss = self._backpropagate(batch, features, lengths, outputs)
                 break
             except torch.OutOfMemoryError:
                 if self.micro_batches >= len(batch):
@@ -90,20 +100,33 @@ class Trainer:
             optimizer.step()
         return torch.stack([loss, norm])
 
-    def _backpropagate(self, batch: list[int], features: Tensor, lengths: Tensor) -> Tensor:
+    def _outputs(self, steps: int) -> int:
+        """CTC wants its lengths on the host, so they are worked out there."""
+        return self._frames(steps) * self.model.head.spec.outputs_per_frame
+
+    def _draw_size(self, batch: list[int], steps: list[int]) -> int:
+        """The length to stretch the whole batch to. It stays as it is if a target would not fit."""
+        draw, longest = float(torch.rand((), generator=self._augment_rng)), max(steps)
+        grid = round(_GRID_SECONDS * self.job.architecture.frontend.steps_per_second) or 1
+        reach = self.job.recipe.stretch * longest
+        sizes = range(math.ceil((longest - reach) / grid) * grid, int(longest + reach) + 1, grid)
+        size = sizes[int(draw * len(sizes))] if sizes else longest
+        room = (self._outputs(length * size // longest) for length in steps)
+        needed = (max(1, outputs_needed(self.targets[index])) for index in batch)
+        return size if all(map(ge, room, needed)) else longest
+
+    def _backpropagate(
+        self, batch: list[int], features: Tensor, lengths: Tensor, outputs: Tensor
+    ) -> Tensor:
         """Leave the gradient of the batch's mean loss, however many parts that is taken in."""
-        model, spec, losses = self.model, self.job.architecture, []
-        assert spec.head
+        model, losses = self.model, []
         for optimizer in self.optimizers:
             optimizer.zero_grad()
         size = math.ceil(len(batch) / self.micro_batches)
         for part in (slice(start, start + size) for start in range(0, len(batch), size)):
             with autocast(model.device, self.job.recipe.precision):
                 log_probs, _ = model.head(*model.encoder(features[part], lengths[part]))
-            # CTC wants its lengths on the host, so they are worked out there.
-            frames = [spec.stem.output_length(self.feed.cached[i].steps) for i in batch[part]]
-            outputs = torch.tensor(frames) * spec.head.outputs_per_frame
-            loss = ctc_loss(log_probs, outputs, [self.targets[i] for i in batch[part]])
+            loss = ctc_loss(log_probs, outputs[part], [self.targets[i] for i in batch[part]])
             (loss / len(batch)).backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
@@ -135,7 +158,8 @@ class Trainer:
     def decode(self, examples: Sequence[Example], mode: Mode) -> list[str]:
         """In float32, whatever the training's precision, as a saved model is run."""
         seconds = self.job.recipe.batch_seconds / self.micro_batches
-        return decode_all(self.model.in_mode(mode), examples, seconds)
+        model = self.model.eval() if mode == "full" else self.model.in_mode(mode)
+        return decode_all(model, examples, seconds)
 
     def score_dev(self) -> dict[Mode, Score]:
         dev, modes = self.data.dev, self.job.architecture.modes

@@ -1,0 +1,66 @@
+"""The cost objectives, and the limits on them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from search_space.cost import DEFAULT_SECONDS, cost
+from search_space.inputs.schema import Count, Positive, Record
+from search_space.specs.architecture import Architecture
+from search_space.specs.tally import Tally
+
+COSTS = {
+    "gflops": "GFLOPs",
+    "params": "parameters",
+    "memory": "MB of memory",
+    "rtf": "real-time factor",
+}
+Costs = Mapping[str, float]
+
+
+class Limits(Record):
+    """Bounds on a model's total cost with all its branches, since that is what gets trained."""
+
+    max_gflops: Positive | None = None
+    max_params: Count | None = None
+    max_memory: Positive | None = None
+    max_rtf: Positive | None = None
+
+    @property
+    def bounds(self) -> Costs:
+        return {name: bound for name in COSTS if (bound := getattr(self, f"max_{name}"))}
+
+
+def time_terms(total: Tally) -> list[float]:
+    """What a forward pass's time is taken to be linear in."""
+    return [1.0, total.flops / 1e9, total.activations / 1e6, total.parameters / 1e6]
+
+
+@dataclass(frozen=True)
+class Prices:
+    """Costs as they are known before training, on `seconds` of audio.
+
+    `rtf` is a forecast from `rtf_weights`, which were fitted to timings on this machine.
+    """
+
+    limits: Limits
+    seconds: float = DEFAULT_SECONDS
+    rtf_weights: tuple[float, ...] = ()
+
+    def of_total(self, total: Tally) -> Costs:
+        """Each grows with every part of the tally, which lets a survey prune by bounds."""
+        costs = {"gflops": total.flops / 1e9, "params": total.parameters}
+        costs["memory"] = 4 * (total.parameters + total.activations) / 1e6
+        if self.rtf_weights:
+            terms = zip(self.rtf_weights, time_terms(total), strict=True)
+            costs["rtf"] = sum(weight * term for weight, term in terms)
+        return costs
+
+    def of(self, architecture: Architecture) -> Costs:
+        return self.of_total(cost(architecture, self.seconds).total)
+
+    def by_mode(self, architecture: Architecture) -> dict[str, Costs]:
+        return {mode: self.of(architecture.replace(mode=mode)) for mode in architecture.modes}
+
+    def admit(self, total: Tally) -> bool:
+        costs = self.of_total(total)
+        return all(costs[name] <= bound for name, bound in self.limits.bounds.items())

@@ -1,0 +1,37 @@
+"""Which trials are retrained with fresh seeds."""
+
+from sweeps.config.search import Confirm
+from sweeps.ledger.results import Results
+from sweeps.ledger.store import Entry
+from sweeps.stats.fronts import shortfalls, standing
+
+_SEED_OFFSET = 1_000_003  # Far from the seeds that a user tries next by hand.
+
+
+def fresh_seeds(seed: int, confirm: Confirm) -> list[int]:
+    """Shared by all finalists, so that their differences are paired."""
+    return [(seed + _SEED_OFFSET + index) % 2**32 for index in range(confirm.seeds)]
+
+
+def finalists(results: Results, confirm: Confirm) -> list[Entry]:
+    """By priority: the lowest error, the baselines, the rest of the front, and its near misses.
+
+    It reads the search's own results, and nothing that confirmation or a test set gave.
+    """
+    points = results.searched
+    if not points or not confirm.seeds:
+        return []
+    rows = [point.values(results.objectives) for point in points]
+    lowest = points[rows.index(min(rows))]
+    front = {p.job: p.entry for p in (lowest, *(points[i] for i, r in standing(rows) if r == 0))}
+    near = {
+        point.job: point.entry
+        for shortfall, point in sorted(
+            zip(shortfalls(rows), points, strict=True), key=lambda p: p[0]
+        )
+        if shortfall <= 1 + confirm.near_miss and point.job not in front
+    }
+    # A large sweep has near misses without end.
+    found = [*front.values(), *list(near.values())[: max(2, len(front) // 2)]][: confirm.max_models]
+    baselines = [point.entry for point in points if point.baseline]
+    return list({entry.id: entry for entry in (found[0], *baselines, *found)}.values())

@@ -1,0 +1,36 @@
+"""How long jobs will take, from the pace of those so far."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from sweeps.ledger.store import Entry
+
+# Paces vary, and a job also builds its model, saves checkpoints and scores.
+_SLACK = 1.15
+
+
+class Forecast:
+    def __init__(self, entries: Sequence[Entry], parallel: int) -> None:
+        self.parallel = parallel
+        timed = [entry for entry in entries if entry.outcome.curve and not entry.is_repeat]
+        self._paces = {e.model: e.outcome.curve[-1].seconds / len(e.outcome.curve) for e in timed}
+        self.usual_pace = float(np.mean(list(self._paces.values()))) if timed else 0.0
+        self.running = [
+            self.seconds(entry, entry.job["epochs"] - len(entry.outcome.curve))
+            for entry in entries
+            if entry.status == "running"
+        ]
+
+    def seconds(self, entry: Entry | None, epochs: int) -> float:
+        """For this many epochs of the entry's model, or of one that is yet to be proposed."""
+        pace = self._paces.get(entry.model, self.usual_pace) if entry else self.usual_pace
+        return _SLACK * pace * epochs
+
+    def makespan(self, jobs: Iterable[float]) -> float:
+        """The time until the running jobs, and then these, have all ended."""
+        workers = [0.0] * self.parallel
+        for seconds in (*self.running, *jobs):
+            heapq.heapreplace(workers, workers[0] + seconds)
+        return max(workers)

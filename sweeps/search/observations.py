@@ -1,0 +1,45 @@
+"""The ledger's entries as a strategy sees them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from search_space.inputs.errors import InputError
+from search_space.specs.files import load_architecture
+from sweeps.ledger.results import load_results
+from sweeps.ledger.store import Entry
+from sweeps.search.domain import Candidate, Observation
+
+
+def candidate_of(entry: Entry) -> Candidate:
+    architecture = load_architecture(entry.job["architecture"])
+    return Candidate(architecture.replace(train={}), dict(architecture.train))
+
+
+def observe(
+    entry: Entry, candidate: Candidate, metric: str, budgets: Sequence[int], earlier: bool = False
+) -> Observation[Candidate]:
+    """Its error at each rung that it has reached, by the rung's share of the full budget."""
+    reached = {*(b for b in budgets if b <= len(entry.outcome.curve))}
+    errors = {budget / budgets[-1]: entry.errors_after(budget, metric) for budget in reached}
+    status: Literal["pending", "done", "failed"] = (
+        "pending" if entry.status == "running" else "failed" if entry.outcome.error else "done"
+    )
+    return Observation(candidate, errors, status, earlier)
+
+
+def earlier_observations(folders: Sequence[Path], metric: str) -> list[Observation[Candidate]]:
+    """The dev results of other sweeps' searches."""
+    observations = []
+    for folder in folders:
+        try:
+            entries = [e for e in load_results(folder).entries if not e.is_repeat]
+            ended = [entry for entry in entries if entry.status != "running"]
+            if not ended:
+                raise InputError(f"{folder}: no trial of it has ended")
+            epochs = ended[0].job["recipe"]["epochs"]
+            budgets = sorted({epochs, *(entry.job["epochs"] for entry in ended)})
+            observations += [observe(e, candidate_of(e), metric, budgets, True) for e in ended]
+        except InputError as error:
+            raise InputError(f"search.warm_start: {error}") from None
+    return observations

@@ -1,0 +1,58 @@
+"""Early stopping: which stopped trials have earned the next rung."""
+
+from collections.abc import Iterator, Sequence
+
+from sweeps.ledger.results import Results
+from sweeps.ledger.store import Entry
+from sweeps.stats.fronts import standing
+
+_KEEP_ONE_IN = 3
+
+
+def promotions(
+    results: Results, budgets: Sequence[int], *, closing: bool
+) -> Iterator[tuple[Entry, int]]:
+    """Yield trials with their next budget, the furthest advanced and the most deserving first.
+
+    A trial is compared with all others as they were after as many epochs, by non-dominated rank
+    and in its better mode. While the search goes on, a third of those at a rung may have passed it.
+    When it is `closing`, the rest of the rung's front follows, so that no trial is ever dropped for
+    losing to dearer ones.
+    """
+    trials = [entry for entry in results.entries if entry.is_searched]
+    for rung in sorted({e.job["epochs"] for e in trials if e.status == "stopped"}, reverse=True):
+        budget = min(budget for budget in budgets if budget > rung)
+        ranked = _ranked(results, rung)
+        waiting = [e for e in trials if e.status == "stopped" and e.job["epochs"] == rung]
+        if rung not in budgets:  # The rungs have been changed since these stopped.
+            yield from ((entry, budget) for entry in waiting)
+            continue
+        places = len(ranked) // _KEEP_ONE_IN
+        free = places - sum(entry.job["epochs"] > rung for entry in trials)
+        settled = closing and not any(
+            entry.status == "running" and entry.job["epochs"] <= rung for entry in trials
+        )
+        by_id = {entry.id: entry for entry in waiting}
+        for place, (job, rank) in enumerate(ranked.items()):
+            if job in by_id and ((place < places and free > 0) or (settled and rank == 0)):
+                yield by_id[job], budget
+
+
+def _ranked(results: Results, rung: int) -> dict[str, int]:
+    """The rank of each trial that has reached the rung, by job, from the best down."""
+    error, *costs = results.objectives
+    points = [
+        point
+        for point in results.points
+        if point.entry.is_searched
+        and point.entry.status != "failed"
+        and len(point.entry.outcome.curve) >= rung
+    ]
+    rows = [
+        [point.entry.errors_after(rung, error)[point.mode], *point.values(costs)]
+        for point in points
+    ]
+    ranks: dict[str, int] = {}
+    for index, rank in standing(rows):
+        ranks.setdefault(points[index].job, rank)
+    return ranks

@@ -1,0 +1,175 @@
+"""What to train next: baselines, then trials and their promotions, and last the confirmation."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+from search_space.spaces.survey import Survey
+from search_space.specs.architecture import Architecture
+from sweeps.config.costs import Prices
+from sweeps.config.sweep import SweepConfig
+from sweeps.ledger.results import Results
+from sweeps.ledger.store import Entry, model_key
+from sweeps.search.domain import Candidate, Observation, SpaceDomain
+from sweeps.search.finalists import finalists, fresh_seeds
+from sweeps.search.forecast import Forecast
+from sweeps.search.lookahead import Lookahead
+from sweeps.search.observations import candidate_of, observe
+from sweeps.search.promotion import promotions
+from sweeps.search.strategy import Strategy
+from trainers.training.job import Job
+
+Promotion = tuple[Entry, int]  # With its new budget.
+
+# The most of `search.max_time` that is kept back from new trials, and from promotions.
+_CLOSING_SHARE = 0.6
+_CONFIRMING_SHARE = 0.45
+
+
+def baseline_models(config: SweepConfig) -> dict[str, str]:
+    """Their names, by model."""
+    pairs = zip(config.baselines, config.baseline_architectures(), strict=True)
+    return {model_key(spec.id, dict(spec.train)): baseline.name for baseline, spec in pairs}
+
+
+class Schedule:
+    """It holds no state that the ledger does not, but for a proposal made ahead of time."""
+
+    def __init__(
+        self,
+        config: SweepConfig,
+        survey: Survey,
+        prices: Prices,
+        earlier: Sequence[Observation[Candidate]] = (),
+        *,
+        threaded: bool = False,
+    ) -> None:
+        self.config, self.prices, self.earlier = config, prices, earlier
+        self.budgets = config.search.budgets(config.train.epochs)
+        self.baselines = list(map(survey.with_head, config.baseline_architectures()))
+        domain = SpaceDomain(survey, prices.admit, self._costs, config.train.options)
+        strategy = Strategy(config.search.strategy, domain, config.seed)
+        self._lookahead = Lookahead(strategy, threaded=threaded)
+        self._candidates: dict[str, Candidate] = {}
+        self.exhausted = False
+
+    def _costs(self, architecture: Architecture) -> tuple[float, ...]:
+        return tuple(map(self.prices.of(architecture).__getitem__, self.config.objectives[1:]))
+
+    def _candidate(self, entry: Entry) -> Candidate:
+        if entry.id not in self._candidates:
+            self._candidates[entry.id] = candidate_of(entry)
+        return self._candidates[entry.id]
+
+    def _observations(self, results: Results) -> list[Observation[Candidate]]:
+        metric, trials = self.config.objectives[0], (e for e in results.entries if not e.is_repeat)
+        own = (observe(entry, self._candidate(entry), metric, self.budgets) for entry in trials)
+        return [*self.earlier, *own]
+
+    def has_trials_left(self, results: Results) -> bool:
+        most, done = self.config.search.max_trials, sum(e.is_searched for e in results.entries)
+        return not self.exhausted and (most is None or done < most)
+
+    def look_ahead(self, results: Results) -> None:
+        tried = {entry.model for entry in results.entries}
+        # A proposal that knew of only some baselines could repeat another.
+        if self.has_trials_left(results) and tried >= baseline_models(self.config).keys():
+            self._lookahead.prepare(self._observations(results))
+
+    def search_step(self, results: Results, seconds_left: float) -> Job | Promotion | None:
+        """None means that there is nothing to start until a running job ends."""
+        tried = {entry.model: entry for entry in results.entries if not entry.is_repeat}
+        for architecture in self.baselines:
+            entry = tried.get(model_key(architecture.id, dict(architecture.train)))
+            if entry is None:
+                return self.config.job(architecture, "baseline")
+            if entry.status == "stopped":
+                return entry, self.budgets[-1]
+        time = _Time(self, results, seconds_left)
+        earned = promotions(results, self.budgets, closing=False)
+        if promotion := next(filter(time.allows_promotion, earned), None):
+            return promotion
+        if self.has_trials_left(results) and time.allows_trial():
+            if candidate := self._lookahead.take(self._observations(results)):
+                job = self.config.job(
+                    candidate.architecture.replace(train=candidate.recipe), "search"
+                )
+                return job.model_copy(update={"epochs": self.budgets[0]})
+            self.exhausted = True
+        owed = promotions(results, self.budgets, closing=True)
+        return next(filter(time.allows_promotion, owed), None)
+
+    def confirmation_step(self, results: Results, seconds_left: float) -> Job | None:
+        """A finalist is begun only if all its seeds can end in time, unless none at all can."""
+        forecast = Forecast(results.entries, results.facts["placement"]["parallel"])
+        owed = self.owed(results)
+
+        def makespan(entry: Entry, seeds: list[int]) -> float:
+            return forecast.makespan(forecast.seconds(entry, self.budgets[-1]) for _ in seeds)
+
+        begun = {entry.model for entry in results.entries if entry.is_repeat}
+        fitting = [one for one in owed if one[0].model in begun or makespan(*one) <= seconds_left]
+        if not begun and not fitting:
+            fitting = sorted(owed, key=lambda one: makespan(*one))
+        if not fitting:
+            return None
+        entry, seeds = min(fitting, key=lambda one: one[0].model not in begun)
+        candidate = self._candidate(entry)
+        job = self.config.job(
+            candidate.architecture.replace(train=candidate.recipe), "confirmation"
+        )
+        return job.model_copy(update={"seed": seeds[0]})
+
+    def owed(self, results: Results) -> list[tuple[Entry, list[int]]]:
+        """The finalists that lack seeds, each with those seeds."""
+        seeds = fresh_seeds(self.config.seed, self.config.confirm)
+        started = {(entry.model, entry.job["seed"]) for entry in results.entries}
+        missing = (
+            (entry, [seed for seed in seeds if (entry.model, seed) not in started])
+            for entry in finalists(results, self.config.confirm)
+        )
+        return [one for one in missing if one[1]]
+
+
+class _Time:
+    """Whether a search job still leaves time for what must follow it."""
+
+    def __init__(self, schedule: Schedule, results: Results, seconds_left: float) -> None:
+        self.schedule, self.results, self.left = schedule, results, seconds_left
+        self.total, self.full = schedule.config.search.max_time or math.inf, schedule.budgets[-1]
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        return Forecast(self.results.entries, self.results.facts["placement"]["parallel"])
+
+    def _confirming(self, entries: Sequence[Entry]) -> float:
+        each = sum(self.forecast.seconds(entry, self.full) for entry in entries)
+        return each * self.schedule.config.confirm.seeds / self.forecast.parallel
+
+    @cached_property
+    def _finalists(self) -> list[Entry]:
+        return finalists(self.results, self.schedule.config.confirm)
+
+    def allows_trial(self) -> bool:
+        if self.left == math.inf:
+            return True
+        owed = [e for e, _ in promotions(self.results, self.schedule.budgets, closing=True)]
+        owed += [e for e in self.results.entries if e.status == "running" and not e.is_repeat]
+        rest = sum(self.forecast.seconds(e, self.full - e.job["epochs"]) for e in owed)
+        closing = rest / self.forecast.parallel + self._confirming([*self._finalists, *owed])
+        ends = self.forecast.makespan([self.forecast.seconds(None, self.full)])
+        is_first = not any(entry.is_searched for entry in self.results.entries)
+        return is_first or ends + min(closing, _CLOSING_SHARE * self.total) <= self.left
+
+    def allows_promotion(self, promotion: Promotion) -> bool:
+        """It must be able to reach the full budget, and the first to do so always may."""
+        (entry, _), entries = promotion, self.results.entries
+        if self.left == math.inf:
+            return True
+        if not any(e.status in ("completed", "running") for e in entries):
+            return True
+        ends = self.forecast.makespan(
+            [self.forecast.seconds(entry, self.full - entry.job["epochs"])]
+        )
+        confirming = self._confirming([*self._finalists, entry])
+        return ends + min(confirming, _CONFIRMING_SHARE * self.total) <= self.left

@@ -1,0 +1,33 @@
+"""Ordering points by how much they matter to a front. A row is an error rate, then its costs."""
+
+from collections.abc import Sequence
+
+import moocore
+import numpy as np
+
+Rows = Sequence[Sequence[float]]
+
+_LOWEST = 1e-9  # A perfect score has no logarithm.
+_MARGIN = 0.2  # In log units: what the two ends of a front are worth.
+
+
+def standing(rows: Rows) -> list[tuple[int, int]]:
+    """Each row's index and non-dominated rank, best first. Rank 0 is the front.
+
+    Within a rank, the row whose loss would cost the most hypervolume comes first.
+    """
+    if not rows:
+        return []
+    logs = np.log(np.maximum(rows, _LOWEST))
+    ranks, worth = moocore.pareto_rank(logs), np.zeros(len(logs))
+    ranks = ranks - ranks.min()
+    for rank in set(ranks):
+        layer = logs[ranks == rank]
+        worth[ranks == rank] = moocore.hv_contributions(layer, ref=layer.max(axis=0) + _MARGIN)
+    return [(int(index), int(ranks[index])) for index in np.lexsort((-worth, ranks))]
+
+
+def shortfalls(rows: Rows) -> list[float]:
+    """Each row's error over the lowest among the rows that cost no more. It is 1 on the front."""
+    values = np.maximum(rows, _LOWEST)
+    return [row[0] / values[(values[:, 1:] <= row[1:]).all(axis=1), 0].min() for row in values]

@@ -1,0 +1,82 @@
+"""A recipe in which some values are searched."""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Any, Self
+
+from pydantic import PrivateAttr, model_serializer, model_validator
+
+from search_space.inputs.document import Document
+from search_space.inputs.errors import FieldError, InputError
+from search_space.spaces.choices import Options, field_type, is_range, read_options
+from trainers.training.recipe import Recipe, SpecAugment
+
+# Trials that differ in these still share their data, their cost and their budget.
+_TYPES = {
+    **{
+        key: field_type(Recipe, key)
+        for key in Recipe.model_fields
+        if Recipe.model_fields[key].annotation is float and key != "outputs_per_second"
+    },
+    **{f"spec_augment.{key}": field_type(SpecAugment, key) for key in SpecAugment.model_fields},
+}
+
+
+def _flat(data: Mapping[str, Any]) -> dict[str, Any]:
+    masks = data.get("spec_augment")
+    inner = masks.items() if isinstance(masks, Mapping) else ()
+    return {**data, **{f"spec_augment.{key}": value for key, value in inner}}
+
+
+def _with(data: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    changed = dict(data)
+    for key, value in values.items():
+        section, _, name = key.rpartition(".")
+        changed |= {section: {**changed[section], name: value}} if section else {name: value}
+    return changed
+
+
+class RecipeChoices(Recipe):
+    """A searched value is a list or a range in the file. Its field holds the first option."""
+
+    _options: dict[str, Options] = PrivateAttr(default_factory=dict)
+
+    @property
+    def options(self) -> Mapping[str, Options]:
+        """By dotted key, for each value that has several."""
+        return self._options
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _read_choices(cls, data: Any, validate: Any) -> Self:
+        if not isinstance(data, Mapping):
+            return validate(data)
+        options = {}
+        for key, raw in _flat(data).items():
+            if isinstance(raw, list | tuple) or is_range(raw):
+                if key in _TYPES and (key in data) != ("." in key):
+                    options[key] = read_options(raw, _TYPES[key], tuple(key.split(".")))
+                elif key in Recipe.model_fields:
+                    message = f"expected one value. These can be searched: {', '.join(_TYPES)}."
+                    raise FieldError((key,), message)
+        for ends in product(*({min(one), max(one)} for one in options.values())):
+            validate(_with(data, dict(zip(options, ends, strict=True))))
+        recipe = validate(_with(data, {key: one[0] for key, one in options.items()}))
+        recipe._options = {key: one for key, one in options.items() if len(one) > 1}
+        return recipe
+
+    @model_serializer(mode="wrap")
+    def _write_choices(self, serialize: Any) -> dict[str, Any]:
+        return _with(serialize(self), {key: list(one) for key, one in self._options.items()})
+
+    @property
+    def middles(self) -> dict[str, float]:
+        """The middle option of each searched value, for models that are not drawn."""
+        return {key: sorted(one)[len(one) // 2] for key, one in self._options.items()}
+
+    def settle(self, values: Mapping[str, float]) -> Recipe:
+        """The recipe with these values, which must include the searched ones."""
+        for key in values.keys() - _TYPES.keys():
+            raise InputError(f"train.{key}: an architecture can record only {', '.join(_TYPES)}")
+        data = _with(self.model_dump(), values)
+        return Document("the architecture's train", data).validate(Recipe)
