@@ -65,7 +65,11 @@ def main() -> None:
     figures = defaultdict(list)
     for number in range(parser.parse_args().sweeps):
         world = World(number)
-        sweep = {"data": {"train": "unused"}, "seed": number, "train": {"epochs": 1}}
+        sweep = {
+            "data": {"train": "unused", "test": "unused"},
+            "seed": number,
+            "train": {"epochs": 1},
+        }
         sweep |= {
             "space": {"width": [64, 96], "depth": [2, 3, 4]},
             "search": {"strategy": "random"},

@@ -25,6 +25,7 @@ _HOMES = {
     "check_block": "search_space.plugins.contract",
     "check_sweep": "branchsweep.api",
     "clear_cache": "trainers.data.store",
+    "comparison_table": "dashboards.comparisons",
     "cost": "search_space.cost",
     "describe_cache": "trainers.data.store",
     "download_corpus": "trainers.corpora.download",

@@ -29,7 +29,7 @@ def check_sweep(file_or_mapping: SweepSource, *, overrides: Sequence[str] = ()) 
     """Validate a sweep, and describe its data, its space and how long it should take."""
     config = load_sweep(file_or_mapping, overrides)
     config.tracking.chosen_uri()
-    from sweeps.plan import plan_sweep
+    from sweeps.plans import plan_sweep
 
     with progress_bar(_FEATURES) as progress:
         plan = plan_sweep(config, progress)
@@ -42,7 +42,7 @@ def run_sweep(
     """Start, resume or extend a sweep in `out`, which is `runs/<name>` by default."""
     started, config = time.monotonic(), load_sweep(file_or_mapping, overrides)
     folder, uri = sweep_folder(config, out), config.tracking.chosen_uri()
-    from sweeps.plan import plan_sweep
+    from sweeps.plans import plan_sweep
 
     with progress_bar(_FEATURES) as progress:
         plan = plan_sweep(config, progress)
@@ -78,6 +78,8 @@ def validate_sweep(
     if controls < 0:
         raise InputError(f"controls: expected 0 or more, got {controls}")
     results, full = load_results(folder), load_sweep(config, overrides)
+    if results.is_ablation or full.ablation:
+        raise InputError("`validate` is for sweeps. Run the ablation again with the longer recipe.")
     # A stored plugin path is never run: the longer recipe's file names any that are needed.
     proxy = load_sweep(results.facts["config"] | {"plugins": ()})
     from sweeps.validation import validate
@@ -122,6 +124,7 @@ def train(
             f"train.{key}: has several values, and the architecture records none. Choose one with "
             f"--set train.{key}=VALUE."
         )
+    epochs = sweep.job(spec, "train").epochs
     from sweeps.single import train_one
 
     outcome = train_one(
@@ -129,7 +132,7 @@ def train(
         sweep,
         Path(out),
         progress_bar(_FEATURES),
-        lambda curve: print_epoch(curve, spec.mode, sweep.train.epochs),
+        lambda curve: print_epoch(curve, spec.mode, epochs),
     )
     last = outcome.curve[-1]
     report: dict[str, Any] = {"id": spec.id, "mode": spec.mode, **last.dev[spec.mode].model_dump()}

@@ -9,9 +9,10 @@ from search_space.spaces.survey import Survey
 from sweeps.config.costs import Prices
 from sweeps.config.sweep import SweepConfig
 from sweeps.ledger.store import Ledger
-from sweeps.search.coordinator import Coordinator, Observer, Timer
+from sweeps.search.coordinator import AnySchedule, Coordinator, Observer, Timer
 from sweeps.search.observations import earlier_observations
-from sweeps.search.schedule import Schedule, baseline_models
+from sweeps.search.schedule import Schedule
+from sweeps.search.variants import AblationSchedule, size_variants
 from trainers.training.job import Job, Outcome
 
 
@@ -31,13 +32,17 @@ def simulate_sweep(
     )
     prices = Prices(config.limits, config.audio_seconds, (0, 0.01, 0, 0) if timer else ())
     earlier = earlier_observations(config.search.warm_start, config.objectives[0])
-    schedule = Schedule(config, survey, prices, earlier)
+    schedule: AnySchedule = Schedule(config, survey, prices, earlier)
+    if config.ablation:
+        schedule = AblationSchedule(config, size_variants(config, tokens, prices), prices)
     with ledger.driving():
         facts = ledger.facts() or {"sweep_id": folder.name, "created": 1.7e9, "seconds": 0.0}
-        facts |= {"config": config.model_dump(mode="json"), "ending": None, "data": {}}
+        facts |= {"config": config.model_dump(mode="json"), "ending": None}
+        facts |= {"data": {"tests": {name: {} for name in config.data.test}}}
         facts |= {"baselines": {one.architecture.id: one.name for one in config.baselines}}
-        facts |= {"baseline_models": baseline_models(config), "placement": {"parallel": parallel}}
-        ledger.note(facts | {"space": {"size": survey.size()}, "budgets": schedule.budgets})
+        facts |= {"placement": {"parallel": parallel}, "space": {"size": survey.size()}}
+        facts |= {"budgets": config.search.budgets(config.train.epochs)}
+        ledger.note(facts)
         coordinator = Coordinator(schedule, ledger, lambda: now, observers, timer)
         running: list[tuple[float, str, Outcome]] = []
         while True:

@@ -15,11 +15,10 @@ from sweeps.config.sweep import SweepConfig
 from sweeps.driver.tune import drive
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import RESOLVED_CONFIG, Ledger
-from sweeps.plan import Plan
+from sweeps.plans.plan import Plan
 from sweeps.search.coordinator import Coordinator, Observer
-from sweeps.search.schedule import Schedule, baseline_models
 
-_FREE_TO_CHANGE = {"plugins": (), "baselines": (), "search": None}
+_FREE_TO_CHANGE = ("plugins", "baselines", "search")
 
 
 def run_plan(
@@ -39,7 +38,7 @@ def run_plan(
         # The first run's forecast stays, so that limits admit the same architectures in each.
         prices = replace(plan.prices, rtf_weights=tuple(ledger.facts()["rtf_weights"]))
         coordinator = Coordinator(
-            Schedule(config, plan.survey, prices, plan.earlier, threaded=True),
+            plan.schedule(prices),
             ledger,
             lambda: time.monotonic() - started,
             observers,
@@ -55,12 +54,16 @@ def _open(ledger: Ledger, plan: Plan) -> None:
     if ledger.entries():
         # Read again, so that keys added by later releases take their defaults.
         # A stored plugin path is never run: only the user's own sweep file can ask for that.
-        stored = Document(str(ledger.path), facts["config"] | _FREE_TO_CHANGE)
+        kept = {key: value for key, value in facts["config"].items() if key not in _FREE_TO_CHANGE}
+        stored = Document(str(ledger.path), kept)
         before = fixed_settings(stored.validate(SweepConfig), facts["fingerprint"])
         changes = list(list_changes(before, fixed_settings(plan.config, plan.data.fingerprint)))
-        if changes and facts["baselines"].keys() != plan.summary()["baselines"].keys():
-            changes.append("(a baseline's stem can change which utterances are long enough)")
-        if any(entry.is_repeat for entry in ledger.entries()):  # These have been scored on them.
+        if any(change.startswith("data") for change in changes) and (
+            plan.config.ablation or facts["baselines"].keys() != plan.summary()["baselines"].keys()
+        ):
+            changes.append("(an added model's stem can change which utterances are long enough)")
+        # These have been scored on the test sets.
+        if plan.config.ablation or any(entry.is_repeat for entry in ledger.entries()):
             changes += list_changes(facts["tests"], plan.data.test_fingerprint, "data.test")
         if changes:
             raise InputError(
@@ -85,6 +88,5 @@ def _open(ledger: Ledger, plan: Plan) -> None:
         current |= {"rtf_weights": plan.prices.rtf_weights, "seconds": 0.0}
     summary = plan.summary()
     summary["baselines"] = facts.get("baselines", {}) | summary["baselines"]
-    current["baseline_models"] = facts.get("baseline_models", {}) | baseline_models(plan.config)
     ledger.note(facts | current | summary | {"plugins": plugins})
     write_text(ledger.folder / RESOLVED_CONFIG, dump_yaml(config))

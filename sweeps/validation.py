@@ -6,26 +6,35 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from search_space.inputs.errors import InputError
+from pydantic import Field
+
+from search_space.inputs.errors import InputError, warn
 from search_space.specs.architecture import Architecture
+from search_space.specs.frontend import Frontend
+from search_space.specs.stems import Stem
 from sweeps.config.baselines import Baseline
 from sweeps.config.costs import Limits, Prices
 from sweeps.config.search import Confirm, Search
 from sweeps.config.sweep import SweepConfig
 from sweeps.ledger.points import Point
 from sweeps.ledger.results import Results
-from sweeps.ledger.store import model_key
+from sweeps.ledger.store import model_of
 from sweeps.stats.intervals import Interval, rank_agreement
 
 Run = Callable[[SweepConfig, Path], Results]
 
 _DRAWS = 400  # Random architectures, of which the nearest in cost become the controls.
+_NEAR = 1.5  # The most by which a control's cost may differ, as a factor.
 _FLOPS_ONLY = ("wer", "gflops")
 
 
 def choose_finalists(results: Results) -> list[Point]:
-    """One point for each model that the sweep confirmed, or else for each on its front."""
-    points = sorted(results.confirmed or results.front_points, key=results.is_on_front)
+    """One point for each model that the sweep confirmed, or else for each on its front.
+
+    It is the full mode's, unless only the other is on the front.
+    """
+    points = results.confirmed or results.front_points
+    points = sorted(points, key=lambda point: (results.is_on_front(point), point.mode == "full"))
     return sorted({point.job: point for point in points}.values(), key=lambda point: point.gflops)
 
 
@@ -33,7 +42,8 @@ def draw_controls(
     finalists: Sequence[Point], config: SweepConfig, count: int, cost: str
 ) -> list[Architecture]:
     """For each finalist in turn, `count` random architectures of about its cost."""
-    rng, prices = random.Random(f"controls/{config.seed}"), Prices(Limits(), config.audio_seconds)
+    rng = random.Random(f"controls/{config.seed}")
+    prices = Prices(config.limits.model_copy(update={"max_rtf": None}), config.audio_seconds)
     head, taken = finalists[0].architecture.head, {point.id for point in finalists}
     assert head
     pool = {}
@@ -41,24 +51,35 @@ def draw_controls(
         spec = config.space.sample(lambda name, options: rng.choice(options))
         values = {key: rng.choice(options) for key, options in config.train.options.items()}
         spec = spec.replace(head=config.train.head_for(spec, head.tokens), train=values)
-        if spec.id not in taken:
-            pool[spec.id] = spec, math.log(prices.of(spec)[cost])
+        costs = prices.of(spec)
+        if spec.id not in taken and not prices.limits.exceeded(costs):
+            pool[spec.id] = spec, math.log(costs[cost])
     controls = []
     for point in [*finalists] * count:
-        if pool:
-            target = math.log(getattr(point, cost))
-            controls.append(pool.pop(min(pool, key=lambda key: abs(pool[key][1] - target)))[0])
+        gaps = {key: abs(log - math.log(getattr(point, cost))) for key, (_, log) in pool.items()}
+        if min(gaps.values(), default=math.inf) <= math.log(_NEAR):
+            controls.append(pool.pop(min(gaps, key=gaps.__getitem__))[0])
+        else:
+            warn(f"trial {point.trial} lacks a control: no other model drawn is near it in cost")
     return controls
 
 
-def _fixed_list(config: SweepConfig, named: Sequence[tuple[str, Architecture]]) -> SweepConfig:
-    """A sweep that trains these architectures in full, and nothing else."""
+class _FixedList(SweepConfig):
+    suited: tuple[tuple[Frontend, Stem], ...] = Field((), exclude=True)
+
+    def inputs(self) -> list[tuple[Frontend, Stem]]:
+        return list(self.suited)
+
+
+def _fixed_list(
+    config: SweepConfig, named: Sequence[tuple[str, Architecture]], proxy: SweepConfig
+) -> SweepConfig:
+    """A sweep that trains these architectures in full, on the utterances that suit `proxy`."""
     baselines = [Baseline(name=n, architecture=a.replace(mode="full", head=None)) for n, a in named]
-    search = Search().model_copy(update={"trials": 0})
-    return config.model_copy(
-        update={"baselines": tuple(baselines), "search": search, "confirm": Confirm(seeds=0)}
-        | {"limits": Limits(), "objectives": _FLOPS_ONLY}
-    )
+    fields = dict(config) | {"baselines": tuple(baselines), "confirm": Confirm(seeds=0)}
+    fields |= {"search": Search().model_copy(update={"trials": 0}), "space": proxy.space}
+    fields |= {"limits": Limits(), "objectives": _FLOPS_ONLY, "suited": tuple(proxy.inputs())}
+    return _FixedList.model_construct(**fields)
 
 
 def validate(
@@ -73,22 +94,26 @@ def validate(
     cost = next((name for name in results.objectives[1:] if name != "rtf"), "gflops")
     finalists = choose_finalists(results)
     controls = [("control", spec) for spec in draw_controls(finalists, proxy, count, cost)]
-    short = run(_fixed_list(proxy, controls), folder / "proxy") if controls else None
+    short = run(_fixed_list(proxy, controls, proxy), folder / "proxy") if controls else None
     if short and short.facts["fingerprint"] != results.facts["fingerprint"]:
         raise InputError(f"{results.folder}: its data has changed, so controls would not compare")
     named = [*(("finalist", point.architecture) for point in finalists), *controls]
-    # With the same space, the same utterances are long enough to train on.
-    full = full.model_copy(update={"space": proxy.space})
-    long = run(_fixed_list(full, named), folder / "full")
+    # A value that the longer recipe states wins over one that was searched.
+    stated = full.train.stated()
+    named = [
+        (role, s.replace(train={k: v for k, v in s.train if k not in stated})) for role, s in named
+    ]
+    listed = _fixed_list(full, named, proxy)
+    long = run(listed, folder / "full")
 
     def find(source: Results | None, spec: Architecture, mode: str) -> Point:
-        key = model_key(spec.id, dict(spec.train))
+        key = model_of(spec)
         points = source.points if source else ()
         return next(p for p in points if (p.entry.model, p.mode) == (key, mode))
 
     before = [*finalists, *(find(short, spec, "full") for _, spec in controls)]
     rows: list[dict[str, Any]] = []
-    for (role, spec), point in zip(named, before, strict=True):
+    for (role, _), spec, point in zip(named, listed.baseline_architectures(), before, strict=True):
         after = find(long, spec, point.mode)
         rows.append(
             {"role": role, "id": point.id, "name": point.name, "mode": point.mode}

@@ -47,6 +47,8 @@ def write_sweep(folder, **sections):
         "confirm": {"seeds": 0},
         "train": {"epochs": 2},
     }
+    if "ablation" in sections:
+        del sweep["space"], sweep["search"], sweep["confirm"]
     (folder / "sweep.yaml").write_text(yaml.safe_dump(sweep | sections))
     return folder / "sweep.yaml"
 
@@ -100,7 +102,14 @@ def simulate(
     """A sweep with a formula in place of training. Rungs and confirmation are off unless asked."""
     search = sections.pop("search", {})
     search = {"early_stopping": "rungs" in search} | search
-    sweep = {"data": {"train": "unused"}, "train": {"epochs": 2}, "confirm": False} | sections
+    sweep = {
+        "data": {"train": "unused", "test": "unused"},
+        "train": {"epochs": 2},
+        "confirm": False,
+    } | sections
+    sweep |= {"search": search}
+    if "ablation" in sweep:
+        del sweep["search"], sweep["confirm"]
     trained = []
 
     def train(job):
@@ -110,8 +119,7 @@ def simulate(
         return outcome(job) if outcome else outcome_of(job, error)
 
     with contextlib.suppress(_Stop):
-        config = load_sweep(sweep | {"search": search})
-        simulate_sweep(config, folder, train, observers=observers, timer=timer)
+        simulate_sweep(load_sweep(sweep), folder, train, observers=observers, timer=timer)
     return trained
 
 
@@ -132,7 +140,7 @@ def outcome_of(job, error=falling_with_size):
         lengths = {"words": [10_000] * 4, "characters": [20_000] * 4}
         return Counts(word_errors=errors, character_errors=errors, **lengths)
 
-    splits = {"dev": 1, "test/test": 2} if job.purpose == "confirmation" else {}
+    splits = {"dev": 1, "test/test": 2} if job.purpose in ("confirmation", "ablation") else {}
     return Outcome(
         curve=tuple(map(epoch, range(1, job.epochs + 1))),
         counts={

@@ -32,6 +32,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "show": results.show,
         "ui": results.ui,
         "best": results.best,
+        "table": results.table,
         "hypotheses": results.hypotheses,
     },
     "Architectures and models": {

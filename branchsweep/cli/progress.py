@@ -68,6 +68,7 @@ class SweepProgress:
 
 def _label(entry: Entry, results: Results) -> str:
     seed = f", retrained with seed {entry.job['seed']}" * entry.is_repeat
+    seed += f", seed {entry.job['seed']}" * results.is_ablation
     return f"Trial {entry.number}, {results.title_of(entry)}{seed}"
 
 

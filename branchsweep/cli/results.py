@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,7 +18,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """List a sweep's trials and its front, also while it runs."""
-    from branchsweep.cli.views import describe_status, points_table, print_front
+    from branchsweep.cli.views import describe_status, points_table, print_findings
     from dashboards.tables import to_csv
     from sweeps.ledger.results import TRIAL_COLUMNS, load_results
 
@@ -36,7 +36,7 @@ def show(
         out.print(f"{describe_status(results)}\n")
         out.print(points_table(results, results.points, "Trainings (* is on the front)"))
         out.print()
-        print_front(results, out)
+        print_findings(results, out)
 
 
 def best(
@@ -55,13 +55,14 @@ def best(
     as_json: AsJson = False,
 ) -> None:
     """Pick the lowest WER within limits, and write its architecture file."""
-    from branchsweep.cli.views import compare, print_points, train_command
+    from branchsweep.cli.views import compare, print_points, print_unconfirmed, train_command
     from sweeps.ledger.results import load_results
 
     results = load_results(folder)
     point = results.best(max_gflops, max_params, max_wer, max_memory, max_rtf)
     if results.status != "finished":
         err.print(f"The sweep is {results.status}, so this is the best so far.")
+    print_unconfirmed(results, err)
     if path:
         point.save(path)
     baselines = [other for other in results.scored if other.baseline and other != point]
@@ -77,6 +78,17 @@ def best(
         out.print(f"Against {baseline.baseline}: {compare(point, baseline, results)}")
     hint = f"Wrote {path}. Train it:\n  {train_command(path, folder)}" if path else ""
     return out.print(f"\n{hint or 'Add -o best.yaml to write its architecture file.'}")
+
+
+def table(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished ablation's folder.")],
+    form: Annotated[Literal["markdown", "csv", "latex"], typer.Option("--format")] = "markdown",
+) -> None:
+    """Print an ablation's comparisons as Markdown, CSV or LaTeX."""
+    from dashboards.comparisons import comparison_table
+    from sweeps.ledger.results import load_results
+
+    print(comparison_table(load_results(folder), form), end="")
 
 
 def hypotheses(

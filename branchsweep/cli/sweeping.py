@@ -56,14 +56,14 @@ def check(file: SweepFile, overrides: Overrides = None, as_json: AsJson = False)
 def run(
     file: SweepFile, folder: Out = None, overrides: Overrides = None, as_json: AsJson = False
 ) -> None:
-    """Start, resume or extend a sweep."""
+    """Start, resume or extend a sweep or an ablation."""
     from branchsweep.api import run_sweep
-    from branchsweep.cli.views import describe_status, print_front, print_next_steps
+    from branchsweep.cli.views import describe_status, print_findings, print_next_steps
 
     results = run_sweep(file, folder, overrides=overrides or ())
     console = err if as_json else out
     console.print(f"\n{describe_status(results)}\n")
-    print_front(results, console)
+    print_findings(results, console)
     if as_json:
         print_json(results.report())
     if not results.scored:
@@ -73,7 +73,7 @@ def run(
             err.print(f"error: no trial has completed within the limits; {results.facts['ending']}")
         raise typer.Exit(1)
     console.print()
-    print_next_steps(results.folder, console)
+    print_next_steps(results, console)
 
 
 def validate(

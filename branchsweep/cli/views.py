@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from branchsweep.cli.output import duration, percent, table
+from dashboards import comparisons
 from sweeps.config.costs import COSTS
 from sweeps.ledger.points import Point
 from sweeps.ledger.results import Results
@@ -50,6 +51,10 @@ def print_plan(summary: dict[str, Any], console: Console) -> None:
         ),
         ("Workers", f"{placement['parallel']}, each with {placement['threads']} thread(s){device}"),
     ]
+    if ablation := summary.get("ablation"):
+        rows = [row for row in rows if row[0] != "Space"] + [("Seeds", str(ablation["seeds"]))]
+        line = "{name}: {summary}, {gflops:#.3g} GFLOPs, {params:,} parameters"
+        rows += [("Model", line.format(**variant)) for variant in ablation["variants"]]
     if rungs := summary["budgets"][:-1]:
         rows.append(("Rungs", f"a trial may stop after epoch {' or '.join(map(str, rungs))}"))
     for label, text in rows:
@@ -62,8 +67,9 @@ def compare(point: Point, baseline: Point, results: Results) -> str:
     gap = 100 * (getattr(point, error) - getattr(baseline, error))
     ratio = getattr(point, cost) / getattr(baseline, cost)
     difference = f"{error.upper()} {abs(gap):.1f} points {'higher' if gap > 0 else 'lower'}"
-    if interval := point.minus(baseline, error):
-        difference += f" (95%: {100 * interval.low:+.1f} to {100 * interval.high:+.1f})"
+    if paired := point.minus(baseline, error):
+        _, low, high = paired.interval
+        difference += f" (95%: {100 * low:+.1f} to {100 * high:+.1f})"
     return f"{difference}, at {ratio:.2f} times the {COSTS[cost]}"
 
 
@@ -101,7 +107,8 @@ def points_table(results: Results, points: Sequence[Point], title: str) -> Table
 def print_points(results: Results, points: Sequence[Point], title: str, console: Console) -> None:
     """A table that says how far its figures can be trusted."""
     seeds = " or ".join(map(str, sorted({point.seeds for point in points})))
-    basis = f"{seeds} fresh seeds, 95% intervals" if results.confirmed else "one seed, unconfirmed"
+    fresh = " fresh" * (not results.is_ablation)
+    basis = f"{seeds}{fresh} seeds, 95% intervals" if points[0].repeats else "one seed, unconfirmed"
     console.print(points_table(results, points, f"{title} ({basis})"))
     test = " Test did not." * bool(points[0].tests)
     console.print(f"Dev steered the choice, so its figures may be too kind.{test}")
@@ -111,12 +118,36 @@ def print_points(results: Results, points: Sequence[Point], title: str, console:
         console.print("RTF is a forecast until the search ends.")
 
 
-def print_front(results: Results, console: Console) -> None:
+def print_unconfirmed(results: Results, console: Console) -> None:
+    if trials := sorted({point.trial for point in results.unconfirmed}):
+        listed = ", ".join(map(str, trials))
+        console.print(f"Promising on one seed, but not confirmed: trial(s) {listed}.")
+
+
+def _print_comparisons(results: Results, console: Console) -> None:
+    for split in comparisons.splits_of(results):
+        header, rows = comparisons.cells(results, split)
+        grid = table(header[:1], header[1:], f"Against the baseline, on {split}")
+        for *row, verdict in rows:
+            grid.add_row(*row, verdict.partition(":")[0])
+        console.print(grid)
+        for row in results.compared:
+            if row.split == split and (advice := comparisons.advice(row)):
+                console.print(f"{comparisons.label_of(row)}: {advice}")
+        console.print()
+    pending = ["The comparisons come when every training has ended."]
+    console.print(*(comparisons.notes(results) if results.compared else pending), sep="\n")
+
+
+def print_findings(results: Results, console: Console) -> None:
     for entry in results.entries:
         if entry.outcome.error:
             console.print(f"Trial {entry.number} failed: {entry.outcome.error}")
-    if results.front_points:
+    if results.is_ablation:
+        _print_comparisons(results, console)
+    elif results.front_points:
         print_points(results, results.front_points, "Front", console)
+    print_unconfirmed(results, console)
     if rivals := results.rivals():
         console.print()
         console.print(points_table(results, [baseline for baseline, _ in rivals], "Baselines"))
@@ -161,8 +192,12 @@ def train_command(architecture: Path, folder: Path) -> str:
     )
 
 
-def print_next_steps(folder: Path, console: Console) -> None:
-    quoted = shlex.quote(str(folder))
+def print_next_steps(results: Results, console: Console) -> None:
+    folder, quoted = results.folder, shlex.quote(str(results.folder))
+    if results.is_ablation:
+        console.print("Next, browse the results, or take a table for a paper:")
+        console.print(f"  branchsweep ui {quoted}\n  branchsweep table {quoted} --format latex")
+        return
     console.print("Next, browse the front, take the best architecture, and train it:")
     console.print(f"  branchsweep ui {quoted}")
     console.print(f"  branchsweep best {quoted} -o best.yaml")

@@ -7,6 +7,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
+from dashboards.comparisons import SUFFIXES, comparison_table
 from dashboards.figures.front import front_page
 from dashboards.tables import to_csv
 from dashboards.tracking import records
@@ -14,6 +15,7 @@ from dashboards.tracking.store import artifact_root
 from search_space.inputs.document import dump_yaml
 from search_space.storage import digest
 from sweeps.config.tracking import SQLITE, sqlite_path
+from sweeps.ledger.points import variant_name
 from sweeps.ledger.results import FRONT_COLUMNS, Results
 from sweeps.ledger.store import Entry
 
@@ -29,6 +31,10 @@ _RUN_STATUS = {
     "stopped": "KILLED",
     "interrupted": "KILLED",
 }
+
+
+def _findings(results: Results) -> list[Any]:
+    return [results.front_rows(), list(map(vars, results.compared))]
 
 
 class Mirror:
@@ -94,7 +100,9 @@ class Mirror:
         return job in self._deleted or self._tags[job].get(_STATE) == state
 
     def _sync_trial(self, entry: Entry, results: Results, front_modes: list[str]) -> None:
-        name = f"{entry.number:03d} {results.title_of(entry)}{' (retrained)' * entry.is_repeat}"
+        name = (
+            f"{entry.number:03d} {results.title_of(entry)[:200]}{' (retrained)' * entry.is_repeat}"
+        )
         run_id = self._ensure_run(entry.id, name, entry.started)
         status, epochs = results.status_of(entry), len(entry.outcome.curve)
         seeds = [point.seeds for point in results.confirmed if point.job == entry.id]
@@ -108,6 +116,8 @@ class Mirror:
         logged = int(self._tags[entry.id].get(_EPOCHS, 0))
         self.client.log_batch(run_id, metrics=records.trial_metrics(entry, results, logged))
         tags = {"on_front": str(bool(front_modes)).lower(), _EPOCHS: str(epochs), _STATE: state}
+        if variant := variant_name(entry, results.facts):
+            tags["variant"] = variant[:1000]
         tags["stopped_early"] = str(entry.status == "stopped").lower()
         if entry.outcome.error:
             tags["error"] = entry.outcome.error[:1000]
@@ -115,7 +125,7 @@ class Mirror:
 
     def _sync_parent(self, results: Results) -> None:
         run_id, front = self._run_ids[_PARENT], results.front_points
-        state = f"{results.status} {len(results.searched)} {digest(results.front_rows())}"
+        state = f"{results.status} {len(results.searched)} {digest(_findings(results))}"
         if self._is_current(_PARENT, state):
             return
         if _STATE not in self._tags[_PARENT] and results.entries:
@@ -123,6 +133,8 @@ class Mirror:
         self.client.log_text(run_id, dump_yaml(results.facts["config"]), "sweep.yaml")
         self.client.log_text(run_id, to_csv(results.front_rows(), FRONT_COLUMNS), "front.csv")
         self.client.log_text(run_id, front_page(results), "front.html")
+        for form, suffix in SUFFIXES.items() if results.compared else ():
+            self.client.log_text(run_id, comparison_table(results, form), f"comparisons.{suffix}")
         if front:
             error = results.objectives[0]
             values = {f"best_{error}": getattr(results.best(), error), "front_size": len(front)}

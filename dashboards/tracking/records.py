@@ -35,9 +35,9 @@ def sweep_params(results: Results) -> dict[str, Any]:
 
 def trial_params(entry: Entry, results: Results) -> dict[str, Any]:
     """A short summary to filter by, whatever the depth. The architecture's file has the rest."""
-    spec, space = entry.job["architecture"], results.facts["config"]["space"]
+    spec, space = entry.job["architecture"], results.facts["config"].get("space", {})
     layers = spec["layers"]
-    counts = dict.fromkeys(space["block"], 0) | Counter(layer["block"] for layer in layers)
+    counts = dict.fromkeys(space.get("block", ()), 0) | Counter(layer["block"] for layer in layers)
     summary = {
         "id": entry.architecture_id,
         "layers": entry.name.split()[0],
@@ -74,8 +74,9 @@ def trial_metrics(entry: Entry, results: Results, from_epoch: int) -> list[Metri
     for point in points_of(entry, results.facts):
         # Sorting by `wer` must not mix budgets, and a forecast is no measurement.
         names = ["gflops", "params", "memory", *["wer", "cer"] * (entry.status == "completed")]
-        names += ["rtf"] * (point.id in results.facts.get("rtf", ()))
         add({_key(point.mode, name): getattr(point, name) for name in names}, 0, 0)
+        if point.id in (timed := results.facts.get("rtf", ())):  # MLflow shows the highest step.
+            add({_key(point.mode, "rtf"): point.rtf}, len(timed), 0)
     for point in (point for point in results.confirmed if point.job == entry.id):
         names = ["wer", "wer_low", "wer_high", "cer", "cer_low", "cer_high", "test_wer", "seeds"]
         values = {_key(point.mode, f"confirmed.{name}"): getattr(point, name) for name in names}

@@ -44,7 +44,7 @@ def _pairs(values: Any) -> Any:
 
 # A mapping in files. It is held as pairs, so that an architecture can be hashed.
 RecipeValues = Annotated[
-    tuple[tuple[str, float], ...],
+    tuple[tuple[str, Annotated[float | str, Field(union_mode="left_to_right")]], ...],
     BeforeValidator(_pairs),
     PlainSerializer(lambda pairs: dict(pairs)),
 ]
@@ -64,7 +64,7 @@ def _usual_positions(fields: dict[str, Any]) -> Positions:
 class Architecture(Record):
     """An encoder: stem, scaling, positions, layers and a final norm, in that order.
 
-    `mode`, `head` and `train`, the recipe values that were searched, say how the encoder is used,
+    `mode`, `head` and `train`, the recipe values that were varied, say how the encoder is used,
     and are no part of its id. No default may ever change, because ids leave defaults out.
     """
 

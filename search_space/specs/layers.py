@@ -24,7 +24,7 @@ def _even(units: int) -> int:
     return units
 
 
-def _units(units: int | None, expansion: float, width: int) -> int:
+def hidden_size(units: int | None, expansion: float, width: int) -> int:
     return units or 2 * max(1, round(expansion * width / 2))
 
 
@@ -89,8 +89,10 @@ class Layer(Record):
         fields = self.model_dump(exclude_defaults=True, exclude=self.idle_fields)
         fields["block"] = self.block
         for expansion, units in self.size_fields:
-            size = _units(fields.pop(units, None), fields.pop(expansion, DEFAULT_EXPANSION), width)
-            if size != _units(None, DEFAULT_EXPANSION, width):
+            size = hidden_size(
+                fields.pop(units, None), fields.pop(expansion, DEFAULT_EXPANSION), width
+            )
+            if size != hidden_size(None, DEFAULT_EXPANSION, width):
                 fields[units] = size
         return fields
 
@@ -136,7 +138,7 @@ class WithHiddenUnits(ResidualLayer):
     units: Count | None = None
 
     def hidden_units(self, width: int) -> int:
-        return _units(self.units, self.expansion, width)
+        return hidden_size(self.units, self.expansion, width)
 
 
 class WithCgmlp(WithHiddenUnits):
@@ -292,7 +294,7 @@ class EBranchformerLayer(WithCgmlp, WithAttention):
         return set() if self.feed_forward else {"ff_expansion", "ff_units", "activation", "macaron"}
 
     def feed_forward_units(self, width: int) -> int:
-        return _units(self.ff_units, self.ff_expansion, width)
+        return hidden_size(self.ff_units, self.ff_expansion, width)
 
     def cost(self, frames: int, width: int) -> Tally:
         feed_forward = branches.feed_forward(frames, width, self.feed_forward_units(width))

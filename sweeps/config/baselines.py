@@ -19,7 +19,7 @@ class Baseline(Record):
     architecture: Architecture
 
 
-def _read(value: Any, info: ValidationInfo) -> Any:
+def read_baseline(value: Any, info: ValidationInfo) -> Any:
     if isinstance(value, Mapping | Baseline):
         return value
     path = resolve_path(value, info)
@@ -30,6 +30,6 @@ def _read(value: Any, info: ValidationInfo) -> Any:
 
 
 Baselines = Annotated[
-    tuple[Annotated[Baseline, BeforeValidator(_read)], ...],
+    tuple[Annotated[Baseline, BeforeValidator(read_baseline)], ...],
     BeforeValidator(lambda value: as_list(value or ())),
 ]

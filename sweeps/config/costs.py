@@ -17,6 +17,11 @@ COSTS = {
 Costs = Mapping[str, float]
 
 
+def describe_costs(costs: Costs) -> str:
+    shown = {name: f"{v:,}" if name == "params" else f"{v:.4g}" for name, v in costs.items()}
+    return ", ".join(f"{text} {COSTS[name]}" for name, text in shown.items())
+
+
 class Limits(Record):
     """Bounds on a model's total cost with all its branches, since that is what gets trained."""
 
@@ -28,6 +33,9 @@ class Limits(Record):
     @property
     def bounds(self) -> Costs:
         return {name: bound for name in COSTS if (bound := getattr(self, f"max_{name}"))}
+
+    def exceeded(self, costs: Costs) -> Costs:
+        return {name: costs[name] for name, bound in self.bounds.items() if costs[name] > bound}
 
 
 def time_terms(total: Tally) -> list[float]:
@@ -62,5 +70,4 @@ class Prices:
         return {mode: self.of(architecture.replace(mode=mode)) for mode in architecture.modes}
 
     def admit(self, total: Tally) -> bool:
-        costs = self.of_total(total)
-        return all(costs[name] <= bound for name, bound in self.limits.bounds.items())
+        return not self.limits.exceeded(self.of_total(total))

@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    model_serializer,
     model_validator,
 )
 
@@ -24,6 +25,7 @@ from search_space.spaces.survey import check_buildable, inputs_of
 from search_space.specs.architecture import Architecture
 from search_space.specs.frontend import Frontend
 from search_space.specs.stems import Stem
+from sweeps.config.ablation import Ablation, Variant
 from sweeps.config.baselines import Baselines
 from sweeps.config.costs import COSTS, Limits
 from sweeps.config.search import Confirm, Search
@@ -34,6 +36,7 @@ from trainers.training.job import Job, Purpose
 
 Objective = Literal["wer", "cer", "gflops", "params", "memory", "rtf"]
 ERROR_RATES = ("wer", "cer")
+_SEARCH_KEYS = ("space", "search", "baselines", "confirm")
 
 
 def _check_name(name: str) -> str:
@@ -92,16 +95,51 @@ class SweepConfig(Record):
     limits: Limits = Limits()
     search: Search = Search()
     confirm: Confirm = Confirm()
+    ablation: Ablation | None = None
     train: RecipeChoices = RecipeChoices()
     resources: Resources = Resources()
     tracking: Tracking = Tracking()
 
     @model_validator(mode="after")
-    def _check_rungs(self) -> Self:
+    def _check_epochs(self) -> Self:
         if max(self.search.rungs, default=0) >= self.train.epochs:
             message = f"expected epochs below train.epochs ({self.train.epochs})"
             raise FieldError(("search", "rungs"), message)
+        for index, baseline in enumerate(self.baselines):
+            if (
+                dict(baseline.architecture.train).get("epochs", self.train.epochs)
+                != self.train.epochs
+            ):
+                message = "it records other epochs than train.epochs. Remove them from its file."
+                raise FieldError(("baselines", index), message)
         return self
+
+    @model_validator(mode="after")
+    def _check_ablation(self) -> Self:
+        if "ablation" in self.model_fields_set and self.ablation is None:
+            raise FieldError(("ablation",), "this section is empty. Fill it in, or remove it.")
+        if self.ablation:
+            for key in sorted(self.model_fields_set.intersection(_SEARCH_KEYS)):
+                raise FieldError((key,), "this is for a search, and an ablation has none")
+            for key in self.train.options:
+                message = f"expected one value. To compare several, put train.{key} in the `grid`."
+                raise FieldError(("train", *key.split(".")), message)
+            if self.limits.max_rtf:
+                raise FieldError(("limits", "max_rtf"), "an ablation is timed only when it ends")
+            self.variants()
+        return self
+
+    @model_serializer(mode="wrap")
+    def _write_own_kind(self, serialize: Any) -> dict[str, Any]:
+        foreign = _SEARCH_KEYS if self.ablation else ("ablation",)
+        return {key: value for key, value in serialize(self).items() if key not in foreign}
+
+    def variants(self) -> list[Variant]:
+        """An ablation's baseline and variants."""
+        try:
+            return self.ablation.expand(self.train) if self.ablation else []
+        except FieldError as error:
+            raise FieldError(("ablation", *error.path), str(error)) from None
 
     @property
     def measures_time(self) -> bool:
@@ -110,20 +148,23 @@ class SweepConfig(Record):
     def baseline_architectures(self) -> list[Architecture]:
         """Each records the searched recipe values that it trains with."""
         specs = (baseline.architecture for baseline in self.baselines)
-        return [spec.replace(train=self.train.middles | dict(spec.train)) for spec in specs]
+        middles, departures = self.train.middles, self.train.departures
+        return [spec.replace(train=departures(middles | dict(spec.train))) for spec in specs]
 
     def inputs(self) -> list[tuple[Frontend, Stem]]:
         """The front ends and stems that the training set must suit."""
-        extra = [(one.architecture.frontend, one.architecture.stem) for one in self.baselines]
-        return [*inputs_of(self.space), *extra]
+        fixed = [*self.baseline_architectures(), *(one.architecture for one in self.variants())]
+        drawn = [] if self.ablation else inputs_of(self.space)
+        return [*drawn, *((spec.frontend, spec.stem) for spec in fixed)]
 
     def job(self, architecture: Architecture, purpose: Purpose) -> Job:
         """All trials share one seed, and so one data order, which makes them easier to compare."""
+        recipe = self.train.settle(self.train.middles | dict(architecture.train))
         return Job(
             architecture=architecture,
-            recipe=self.train.settle(self.train.middles | dict(architecture.train)),
+            recipe=recipe,
             seed=self.seed,
-            epochs=self.train.epochs,
+            epochs=recipe.epochs,
             purpose=purpose,
         )
 

@@ -52,3 +52,5 @@ def run_trial(config: dict[str, Any], data: Dataset, placement: Placement, block
     except Exception as error:
         write_text(folder / "traceback.txt", traceback.format_exc())
         Outcome(error=f"{type(error).__name__}: {error}").publish(folder)
+    finally:
+        torch.cuda.empty_cache()  # Other workers share the GPU.

@@ -12,9 +12,9 @@ from search_space.specs.files import load_architecture
 from search_space.storage import write_text
 from sweeps.config.costs import COSTS
 from sweeps.ledger.store import Entry
-from sweeps.stats.intervals import Interval, difference_interval, rate_interval
+from sweeps.stats.intervals import Estimate, paired_difference, rate_interval
 
-POINT_FIELDS = ["id", "mode", "name", "trial", "job", "baseline", "wer", "cer", *COSTS]
+POINT_FIELDS = ["id", "mode", "name", "trial", "job", "baseline", "variant", "wer", "cer", *COSTS]
 CONFIRMED_FIELDS = ["wer_low", "wer_high", "cer_low", "cer_high", "test_wer", "tests"]
 
 
@@ -31,6 +31,7 @@ class Point:
     trial: int
     job: str
     baseline: str | None  # Its name in the sweep's `baselines`.
+    variant: str | None  # Its name in an ablation.
     wer: float | None
     cer: float | None
     gflops: float
@@ -77,7 +78,7 @@ class Point:
         confirmed = {name: getattr(self, name) for name in CONFIRMED_FIELDS if self.repeats}
         return self.fields() | {"seeds": self.seeds} | confirmed
 
-    def confirmed_by(self, repeats: Sequence[Entry]) -> "Point":
+    def confirmed_by(self, repeats: Sequence[Entry], facts: Mapping[str, Any]) -> "Point":
         def rates(split: str) -> dict[str, Any]:
             found: dict[str, float] = {}
             for metric in "wer", "cer":
@@ -85,20 +86,25 @@ class Point:
                 found |= zip((metric, f"{metric}_low", f"{metric}_high"), interval, strict=True)
             return found
 
-        splits = (split for split in repeats[0].outcome.counts if split != "dev")
-        tests = {split.removeprefix("test/"): rates(split) for split in splits}
+        tests = {name: rates(f"test/{name}") for name in facts["data"]["tests"]}
         return replace(self, repeats=repeats, tests=tests, **rates("dev"))
 
-    def minus(self, other: "Point", metric: str) -> Interval | None:
-        """The difference on dev, over the seeds that both have. None if they are under two."""
-        seeds = {e.job["seed"] for e in self.repeats} & {e.job["seed"] for e in other.repeats}
-        if len(seeds) < 2:
+    def beside(self, other: "Point") -> "Point":
+        """With only the repeats whose seeds the other has too."""
+        seeds = {entry.job["seed"] for entry in other.repeats}
+        return replace(self, repeats=[e for e in self.repeats if e.job["seed"] in seeds])
+
+    def rate(self, metric: str, split: str) -> float:
+        """The mean over its repeats."""
+        return Estimate.of(*_errors(self.repeats, split, self.mode, metric)).value
+
+    def minus(self, other: "Point", metric: str, split: str = "dev") -> Estimate | None:
+        """The difference over the seeds that both have. None if they are under two."""
+        pair = self.beside(other), other.beside(self)
+        if len(pair[0].repeats) < 2:
             return None
-        (mine, lengths), (theirs, _) = (
-            _errors([e for e in one.repeats if e.job["seed"] in seeds], "dev", one.mode, metric)
-            for one in (self, other)
-        )
-        return difference_interval(mine, theirs, lengths)
+        (mine, lengths), (theirs, _) = (_errors(p.repeats, split, p.mode, metric) for p in pair)
+        return paired_difference(mine, theirs, lengths)
 
 
 def _errors(repeats: Sequence[Entry], split: str, mode: Any, metric: str) -> tuple[Any, Any]:
@@ -111,6 +117,12 @@ def _errors(repeats: Sequence[Entry], split: str, mode: Any, metric: str) -> tup
 def baseline_name(entry: Entry, facts: Mapping[str, Any]) -> str | None:
     """A trial that was drawn before a baseline was added can stand for it."""
     return facts["baseline_models"].get(entry.model)
+
+
+def variant_name(entry: Entry, facts: Mapping[str, Any]) -> str | None:
+    """None in a sweep, and for a variant that the ablation no longer has."""
+    variants = facts.get("variants", ())
+    return next((one["name"] for one in variants if one["model"] == entry.model), None)
 
 
 def points_of(entry: Entry, facts: Mapping[str, Any]) -> list[Point]:
@@ -126,6 +138,7 @@ def points_of(entry: Entry, facts: Mapping[str, Any]) -> list[Point]:
             trial=entry.number,
             job=entry.id,
             baseline=baseline_name(entry, facts),
+            variant=variant_name(entry, facts),
             wer=scores[mode].wer if scores else None,
             cer=scores[mode].cer if scores else None,
             gflops=costs["gflops"],

@@ -3,8 +3,9 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
+from itertools import compress
 from operator import attrgetter, le
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,13 +13,22 @@ from typing import TYPE_CHECKING, Any, Literal
 import moocore
 
 from search_space.inputs.errors import InputError
-from sweeps.ledger.points import CONFIRMED_FIELDS, POINT_FIELDS, Point, baseline_name, points_of
+from sweeps.ledger.comparisons import Comparison, caveats, compare_variants
+from sweeps.ledger.points import (
+    CONFIRMED_FIELDS,
+    POINT_FIELDS,
+    Point,
+    baseline_name,
+    points_of,
+    variant_name,
+)
 from sweeps.ledger.store import Entry, Ledger
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FRONT_COLUMNS = [*POINT_FIELDS, "seeds", *CONFIRMED_FIELDS]
+COMPARISON_COLUMNS = [column.name for column in fields(Comparison)]
 TRIAL_COLUMNS = [
     *POINT_FIELDS,
     *["purpose", "seed", "status", "epochs", "train_seconds", "on_front", "error", "architecture"],
@@ -48,6 +58,10 @@ class Results:
         """The length of audio at which costs are stated."""
         return self.facts["config"]["audio_seconds"]
 
+    @property
+    def is_ablation(self) -> bool:
+        return "ablation" in self.facts["config"]
+
     @cached_property
     def points(self) -> list[Point]:
         """One for each training and mode."""
@@ -61,21 +75,42 @@ class Results:
             point
             for point in self.points
             if point.entry.status == "completed"
-            and not point.entry.is_repeat
+            and point.entry.job["purpose"] in ("search", "baseline")
             and not (slowest and timed.get(point.id, {}).get(point.mode, 0) > slowest)
         ]
 
     @cached_property
+    def repeats(self) -> defaultdict[str, list[Entry]]:
+        """By model, the trainings whose seeds chose nothing, however they ended."""
+        found = defaultdict(list)
+        for entry in self.entries:
+            if entry.is_repeat or self.is_ablation:
+                found[entry.model].append(entry)
+        return found
+
+    @cached_property
     def confirmed(self) -> list[Point]:
-        """The finalists with their fresh seeds' figures. Empty until the sweep has finished."""
-        if self.status != "finished" or not self.facts["config"]["confirm"]["seeds"]:
+        """The finalists with their fresh seeds' figures, or an ablation's variants with theirs.
+
+        Empty until the sweep has finished.
+        """
+        config = self.facts["config"]
+        if self.status != "finished" or not config.get("ablation", config.get("confirm"))["seeds"]:
             return []
         repeats = defaultdict(list)
-        for entry in self.entries:
-            if entry.is_repeat and entry.status == "completed":
-                repeats[entry.model].append(entry)
-        pairs = ((point, repeats[point.entry.model]) for point in self.searched)
-        return [point.confirmed_by(entries) for point, entries in pairs if len(entries) > 1]
+        for model, entries in self.repeats.items():
+            repeats[model] = [entry for entry in entries if entry.status == "completed"]
+        firsts = [p for p in self.points if p.variant and p.entry in repeats[p.entry.model][:1]]
+        pairs = ((point, repeats[point.entry.model]) for point in firsts or self.searched)
+        return [
+            point.confirmed_by(entries, self.facts) for point, entries in pairs if len(entries) > 1
+        ]
+
+    @cached_property
+    def compared(self) -> list[Comparison]:
+        """Empty until an ablation has finished, since stopping on a verdict would bias it."""
+        ready = self.is_ablation and self.status == "finished"
+        return compare_variants(self.confirmed, self.facts) if ready else []
 
     @property
     def scored(self) -> list[Point]:
@@ -85,12 +120,21 @@ class Results:
     @cached_property
     def front_points(self) -> list[Point]:
         """The points that no other beats in every objective, from the cheapest up."""
-        if not self.scored:
+        return self._front_of(self.scored)
+
+    def _front_of(self, points: Sequence[Point]) -> list[Point]:
+        if not points:
             return []
-        values = [point.values(self.objectives) for point in self.scored]
+        values = [point.values(self.objectives) for point in points]
         kept = moocore.is_nondominated(values, keep_weakly=True)
-        front = [point for point, keep in zip(self.scored, kept, strict=True) if keep]
-        return sorted(front, key=self._cost_of)
+        return sorted(compress(points, kept), key=self._cost_of)
+
+    @cached_property
+    def unconfirmed(self) -> list[Point]:
+        """What a confirmation left out of the search's front and baselines, or failed on."""
+        done = {point.job for point in self.confirmed}
+        wanted = {*self._front_of(self.searched), *(p for p in self.searched if p.baseline)}
+        return [p for p in self.searched if done and p in wanted and p.job not in done]
 
     @cached_property
     def _on_front(self) -> set[tuple[str, str]]:
@@ -103,9 +147,12 @@ class Results:
         return point.values(self.objectives[1:])
 
     def title_of(self, entry: Entry) -> str:
-        baseline = baseline_name(entry, self.facts)
-        values = (f" {key}={value:g}" for key, value in entry.job["architecture"]["train"].items())
-        return f"{baseline} (baseline)" if baseline else entry.name + "".join(values)
+        if variant := variant_name(entry, self.facts):
+            return variant
+        if baseline := baseline_name(entry, self.facts):
+            return f"{baseline} (baseline)"
+        values = entry.job["architecture"]["train"].items()
+        return " ".join([entry.name, *(f"{k}={v}".removesuffix(".0") for k, v in values)])
 
     def status_of(self, entry: Entry) -> str:
         orphaned = entry.status == "running" and self.status != "running"
@@ -140,7 +187,7 @@ class Results:
             ]
             return min(found, key=attrgetter(*self.objectives), default=None)
 
-        return [(point, rival_of(point)) for point in self.scored if point.baseline]
+        return [(p, rival_of(p)) for p in self.scored if p.baseline and not self.is_ablation]
 
     def ties(self, pick: Point) -> list[Point]:
         """The cheaper confirmed points that are not shown to be worse, from the cheapest up."""
@@ -150,7 +197,7 @@ class Results:
             for point in sorted(self.confirmed, key=self._cost_of)
             if (costs := self._cost_of(point)) != budget and all(map(le, costs, budget))
         )
-        return [point for point in cheaper if (gap := point.minus(pick, error)) and gap.low <= 0]
+        return [p for p in cheaper if (gap := p.minus(pick, error)) and gap.interval.low <= 0]
 
     def report(self) -> dict[str, Any]:
         """What `show --json` prints."""
@@ -161,6 +208,9 @@ class Results:
             for baseline, rival in self.rivals()
         ]
         rows["finalists"] = [point.front_row() for point in self.confirmed]
+        if self.is_ablation:
+            rows["comparisons"] = list(map(asdict, self.compared))
+            head["caveats"] = caveats(self.facts)
         head |= {"confirmed": bool(self.confirmed), "audio_seconds": self.audio_seconds}
         return head | {"data": self.facts["data"]} | rows
 
@@ -173,6 +223,11 @@ class Results:
     def front(self) -> "pd.DataFrame":
         return _frame(self.front_rows(), FRONT_COLUMNS)
 
+    @property
+    def comparisons(self) -> "pd.DataFrame":
+        """An ablation's variants against its baseline, with a row for each split and mode."""
+        return _frame(list(map(asdict, self.compared)), COMPARISON_COLUMNS)
+
     def best(
         self,
         max_gflops: float | None = None,
@@ -181,15 +236,24 @@ class Results:
         max_memory: float | None = None,
         max_rtf: float | None = None,
     ) -> Point:
-        """The lowest error within the limits; with `max_wer`, the cheapest point that meets it."""
+        """The lowest error within the limits; with `max_wer`, the cheapest point that meets it.
+
+        An unconfirmed point is given only if no confirmed one is cheap enough.
+        """
         if not self.scored:
-            raise InputError(f"{self.folder}: no trial has completed")
+            lack = (
+                "the ablation has no results yet" if self.is_ablation else "no trial has completed"
+            )
+            raise InputError(f"{self.folder}: {lack}")
         if max_wer is not None and max_wer > 1:
             raise InputError(f"max_wer is a fraction: for {max_wer:g}%, give {max_wer / 100:g}")
         if max_rtf is not None and "rtf" not in self.facts:
             raise InputError("max_rtf: no time has been measured. It needs rtf in the objectives.")
         allowed, kind = self.scored, "confirmed" if self.confirmed else "trained"
         limits = {"gflops": max_gflops, "params": max_params, "memory": max_memory, "rtf": max_rtf}
+        limits = {name: limit for name, limit in limits.items() if limit is not None}
+        if not any(all(map(le, p.values([*limits]), limits.values())) for p in allowed):
+            allowed, kind = [*allowed, *self.unconfirmed], "trained"
         for name, limit in (limits | {"wer": max_wer}).items():
             if limit is not None:
                 lowest = min(getattr(point, name) for point in allowed)

@@ -17,6 +17,7 @@ from typing import Any, Literal
 import filelock
 
 from search_space.inputs.errors import InputError
+from search_space.specs.architecture import Architecture
 from sweeps.config.costs import Costs
 from trainers.training.job import Job, Outcome
 
@@ -45,9 +46,13 @@ COMMIT;
 """
 
 
-def model_key(architecture_id: str, recipe_values: Mapping[str, float]) -> str:
-    """The same for all trainings of one model, whatever their seeds."""
+def _model_key(architecture_id: str, recipe_values: Mapping[str, float | str]) -> str:
     return json.dumps([architecture_id, recipe_values], sort_keys=True)
+
+
+def model_of(architecture: Architecture) -> str:
+    """The same for all trainings of one model, whatever their seeds."""
+    return _model_key(architecture.id, dict(architecture.train))
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +81,7 @@ class Entry:
 
     @property
     def model(self) -> str:
-        return model_key(self.architecture_id, self.job["architecture"]["train"])
+        return _model_key(self.architecture_id, self.job["architecture"]["train"])
 
     def errors_after(self, epochs: int, metric: str) -> dict[str, float]:
         """Dev's `wer` or `cer`, by mode."""

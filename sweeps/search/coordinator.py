@@ -9,8 +9,10 @@ from search_space.specs.files import load_architecture
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import Entry, Ledger
 from sweeps.search.schedule import Schedule
+from sweeps.search.variants import AblationSchedule
 from trainers.training.job import Epoch, Job, Outcome
 
+AnySchedule = Schedule | AblationSchedule
 Observer = Callable[[Results], None]  # Given a new snapshot after each change to the ledger.
 Timer = Callable[[Sequence[Architecture]], Sequence[float]]  # Measures real-time factors.
 
@@ -22,7 +24,7 @@ class Coordinator:
 
     def __init__(
         self,
-        schedule: Schedule,
+        schedule: AnySchedule,
         ledger: Ledger,
         clock: Callable[[], float],
         observers: Sequence[Observer] = (),
@@ -30,9 +32,11 @@ class Coordinator:
     ) -> None:
         self.schedule, self.ledger, self.config = schedule, ledger, schedule.config
         self.clock, self.observers, self.timer = clock, observers, timer
+        self._entries = {entry.id: entry for entry in ledger.entries()}
+        has_results = any(entry.status == "completed" for entry in self._entries.values())
+        ledger.note(schedule.facts(ledger.facts(), has_results))
         self._facts = ledger.facts()
         self._spent_before = self._facts.get("seconds", 0.0)
-        self._entries = {entry.id: entry for entry in ledger.entries()}
         self._waiting: list[Entry] = []
         self._stalled = False  # Nothing can start until a job ends.
         for entry in list(self._entries.values()):
@@ -69,19 +73,17 @@ class Coordinator:
             return self.ledger.promote(*step)
         searching = any(e.status == "running" and not e.is_repeat for e in self._entries.values())
         if step is None and not searching:
-            self._measure_times()
+            if not any(entry.status == "running" for entry in self._entries.values()):
+                self._measure_times()
             step = self.schedule.confirmation_step(self._results, self.seconds_left)
         if isinstance(step, Job):
             return self.ledger.add(step, self.schedule.prices.by_mode(step.architecture))
         return None
 
     def _measure_times(self) -> None:
-        """Only while no job runs. All are timed afresh, so that the figures compare."""
-        entries = self._entries.values()
-        if not self.timer or any(entry.status == "running" for entry in entries):
-            return
-        trained = {e.architecture_id: e for e in entries if e.status == "completed"}
-        if trained.keys() - self._facts.get("rtf", {}).keys():
+        """Call it only while no job runs. All are timed afresh, so that the figures compare."""
+        trained = {e.architecture_id: e for e in self._entries.values() if e.status == "completed"}
+        if self.timer and trained.keys() - self._facts.get("rtf", {}).keys():
             specs = [load_architecture(entry.job["architecture"]) for entry in trained.values()]
             runs = [spec.replace(mode=mode) for spec in specs for mode in spec.modes]
             factors = iter(self.timer(runs))
@@ -117,17 +119,8 @@ class Coordinator:
         cut_off = any(entry.status == "running" for entry in self._entries.values())
         if cut_off and self.seconds_left > 0:
             raise RuntimeError("Ray stopped before every trial had ended. Run the sweep again.")
-        search = self.config.search
-        if cut_off or self.schedule.has_trials_left(self._results):
-            ending = f"reached search.max_time ({search.max_time:g} s)"
-        elif self.schedule.exhausted:
-            scope = "the space within the limits" if self.config.limits.bounds else "the space"
-            ending = f"{scope} is exhausted: every architecture in it has been trained"
-        else:
-            ending = f"reached search.trials ({search.max_trials})"
-        if owed := self.schedule.owed(self._results):
-            ending += f"; search.max_time left {len(owed)} finalist(s) short of their seeds"
-        self._note({"ending": ending})
+        self._measure_times()
+        self._note({"ending": self.schedule.ending(self._results)})
         return self._notify()
 
     def _record(self, job_id: str, outcome: Outcome, *, ended: bool) -> None:

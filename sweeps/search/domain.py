@@ -72,7 +72,7 @@ class Domain(Protocol[C]):
 @dataclass(frozen=True)
 class Candidate:
     architecture: Architecture  # With its head.
-    recipe: Mapping[str, float] = field(default_factory=dict)  # The searched values alone.
+    recipe: Mapping[str, Any] = field(default_factory=dict)  # The searched values alone.
 
     def __hash__(self) -> int:
         return hash((self.architecture, frozenset(self.recipe.items())))
@@ -127,7 +127,10 @@ class SpaceDomain(Domain[Candidate]):
         return self._admit(self._total(candidate.architecture))
 
     def key(self, candidate: Candidate) -> str:
-        values = (f" {key}={float(value)!r}" for key, value in sorted(candidate.recipe.items()))
+        values = (
+            f" {key}={value if isinstance(value, str) else float(value)}"
+            for key, value in sorted(candidate.recipe.items())
+        )
         return self._id(candidate.architecture) + "".join(values)
 
     def features(self, candidate: Candidate) -> dict[str, Features]:

@@ -1,5 +1,7 @@
 """Which trials are retrained with fresh seeds."""
 
+from collections.abc import Sequence
+
 from sweeps.config.search import Confirm
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import Entry
@@ -8,13 +10,20 @@ from sweeps.stats.fronts import shortfalls, standing
 _SEED_OFFSET = 1_000_003  # Far from the seeds that a user tries next by hand.
 
 
-def fresh_seeds(seed: int, confirm: Confirm) -> list[int]:
-    """Shared by all finalists, so that their differences are paired."""
-    return [(seed + _SEED_OFFSET + index) % 2**32 for index in range(confirm.seeds)]
+def missing_seeds(repeats: Sequence[Entry], seed: int, confirm: Confirm) -> list[int]:
+    """The seeds that a finalist with these retrainings lacks.
+
+    All finalists share them, so that their differences are paired. A failed one is replaced, but
+    no more than `confirm.seeds` times.
+    """
+    spare = min(confirm.seeds, sum(entry.status == "failed" for entry in repeats))
+    seeds = ((seed + _SEED_OFFSET + index) % 2**32 for index in range(confirm.seeds + spare))
+    started = {entry.job["seed"] for entry in repeats}
+    return [seed for seed in seeds if seed not in started]
 
 
 def finalists(results: Results, confirm: Confirm) -> list[Entry]:
-    """By priority: the lowest error, the baselines, the rest of the front, and its near misses.
+    """By priority: the lowest error, the baselines, the cheapest, the other front, the near misses.
 
     It reads the search's own results, and nothing that confirmation or a test set gave.
     """
@@ -23,7 +32,9 @@ def finalists(results: Results, confirm: Confirm) -> list[Entry]:
         return []
     rows = [point.values(results.objectives) for point in points]
     lowest = points[rows.index(min(rows))]
-    front = {p.job: p.entry for p in (lowest, *(points[i] for i, r in standing(rows) if r == 0))}
+    cheapest = min(points, key=lambda point: point.values(results.objectives[::-1]))
+    rest = (points[index] for index, rank in standing(rows) if rank == 0)
+    front = {point.job: point.entry for point in (lowest, cheapest, *rest)}
     near = {
         point.job: point.entry
         for shortfall, point in sorted(

@@ -33,8 +33,10 @@ def earlier_observations(folders: Sequence[Path], metric: str) -> list[Observati
     observations = []
     for folder in folders:
         try:
-            entries = [e for e in load_results(folder).entries if not e.is_repeat]
-            ended = [entry for entry in entries if entry.status != "running"]
+            results = load_results(folder)
+            if results.is_ablation:
+                raise InputError(f"{folder}: is an ablation. Give a sweep's folder.")
+            ended = [e for e in results.entries if not e.is_repeat and e.status != "running"]
             if not ended:
                 raise InputError(f"{folder}: no trial of it has ended")
             epochs = ended[0].job["recipe"]["epochs"]

@@ -1,6 +1,7 @@
 """Roughly how much work a sweep has before it, for people who wait."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -22,8 +23,16 @@ def usual_finalists(trials: int, confirm: Confirm) -> float:
     return min(trials, 1.3 * trials**0.5, confirm.max_models or math.inf)
 
 
+def _unstarted(results: Results) -> int:
+    """Of an ablation's trainings."""
+    seeds, started = results.facts["design"]["seeds"], Counter(e.model for e in results.entries)
+    return sum(max(0, seeds - started[one["model"]]) for one in results.facts["variants"])
+
+
 def planned_trials(results: Results) -> int | None:
     """With the baselines. None if only time ends the search."""
+    if results.is_ablation:
+        return len(results.entries) + _unstarted(results)
     facts, search = results.facts, results.facts["config"]["search"]
     if search["trials"] is None and search["max_time"]:
         return None
@@ -34,19 +43,24 @@ def planned_trials(results: Results) -> int | None:
 
 def seconds_left(results: Results) -> float:
     """0 until there is a pace to go by."""
-    facts, entries = results.facts, results.entries
-    allowed = (facts["config"]["search"]["max_time"] or math.inf) - facts["seconds"]
+    facts, search = results.facts, results.facts["config"].get("search", {})
+    allowed = (search.get("max_time") or math.inf) - facts["seconds"]
     if (planned := planned_trials(results)) is None:
         return max(0, allowed)
-    confirm, full = Confirm(**facts["config"]["confirm"]), facts["budgets"][-1]
-    forecast = Forecast(entries, facts["placement"]["parallel"])
-    trials = [entry for entry in entries if not entry.is_repeat]
-    repeats = len(entries) - len(trials)
-    if repeats and planned == len(trials):
-        epochs = (len(finalists(results, confirm)) * confirm.seeds - repeats) * full * 1.0
-    else:
-        searching = usual_epochs(planned, facts["budgets"]) - sum(e.job["epochs"] for e in trials)
-        epochs = max(searching, usual_epochs(planned - len(trials), facts["budgets"]))
-        epochs += usual_finalists(planned, confirm) * confirm.seeds * full
-    work = max(0, epochs) * forecast.usual_pace + sum(forecast.running)
+    forecast = Forecast(results.entries, facts["placement"]["parallel"])
+    work = max(0, _epochs_left(results, planned)) * forecast.usual_pace + sum(forecast.running)
     return max(0, min(allowed, max([work / forecast.parallel, *forecast.running])))
+
+
+def _epochs_left(results: Results, planned: int) -> float:
+    budgets = results.facts["budgets"]
+    if results.is_ablation:
+        return _unstarted(results) * budgets[-1]
+    confirm = Confirm(**results.facts["config"]["confirm"])
+    trials = [entry for entry in results.entries if not entry.is_repeat]
+    repeats = len(results.entries) - len(trials)
+    if repeats and planned == len(trials):
+        return (len(finalists(results, confirm)) * confirm.seeds - repeats) * budgets[-1]
+    searching = usual_epochs(planned, budgets) - sum(entry.job["epochs"] for entry in trials)
+    searching = max(searching, usual_epochs(planned - len(trials), budgets))
+    return searching + usual_finalists(planned, confirm) * confirm.seeds * budgets[-1]

@@ -1,17 +1,19 @@
 """What to train next: baselines, then trials and their promotions, and last the confirmation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from operator import mul
+from typing import Any
 
 from search_space.spaces.survey import Survey
 from search_space.specs.architecture import Architecture
 from sweeps.config.costs import Prices
 from sweeps.config.sweep import SweepConfig
 from sweeps.ledger.results import Results
-from sweeps.ledger.store import Entry, model_key
+from sweeps.ledger.store import Entry, model_of
 from sweeps.search.domain import Candidate, Observation, SpaceDomain
-from sweeps.search.finalists import finalists, fresh_seeds
+from sweeps.search.finalists import finalists, missing_seeds
 from sweeps.search.forecast import Forecast
 from sweeps.search.lookahead import Lookahead
 from sweeps.search.observations import candidate_of, observe
@@ -22,14 +24,9 @@ from trainers.training.job import Job
 Promotion = tuple[Entry, int]  # With its new budget.
 
 # The most of `search.max_time` that is kept back from new trials, and from promotions.
-_CLOSING_SHARE = 0.6
-_CONFIRMING_SHARE = 0.45
-
-
-def baseline_models(config: SweepConfig) -> dict[str, str]:
-    """Their names, by model."""
-    pairs = zip(config.baselines, config.baseline_architectures(), strict=True)
-    return {model_key(spec.id, dict(spec.train)): baseline.name for baseline, spec in pairs}
+_CLOSING_SHARE = 0.7
+_CONFIRMING_SHARE = 0.55
+_TIMING_PASSES = 15  # What measuring a real-time factor takes, with building the model.
 
 
 class Schedule:
@@ -47,6 +44,8 @@ class Schedule:
         self.config, self.prices, self.earlier = config, prices, earlier
         self.budgets = config.search.budgets(config.train.epochs)
         self.baselines = list(map(survey.with_head, config.baseline_architectures()))
+        names = (baseline.name for baseline in config.baselines)
+        self._baseline_models = dict(zip(map(model_of, self.baselines), names, strict=True))
         domain = SpaceDomain(survey, prices.admit, self._costs, config.train.options)
         strategy = Strategy(config.search.strategy, domain, config.seed)
         self._lookahead = Lookahead(strategy, threaded=threaded)
@@ -66,6 +65,24 @@ class Schedule:
         own = (observe(entry, self._candidate(entry), metric, self.budgets) for entry in trials)
         return [*self.earlier, *own]
 
+    def facts(self, stored: Mapping[str, Any], has_results: bool) -> dict[str, Any]:
+        """A baseline that has been trained stays one."""
+        return {"baseline_models": stored.get("baseline_models", {}) | self._baseline_models}
+
+    def ending(self, results: Results) -> str:
+        search = self.config.search
+        cut_off = any(entry.status == "running" for entry in results.entries)
+        if cut_off or self.has_trials_left(results):
+            ending = f"reached search.max_time ({search.max_time:g} s)"
+        elif self.exhausted:
+            scope = "the space within the limits" if self.config.limits.bounds else "the space"
+            ending = f"{scope} is exhausted: every architecture in it has been trained"
+        else:
+            ending = f"reached search.trials ({search.max_trials})"
+        if owed := self.owed(results):
+            ending += f"; search.max_time left {len(owed)} finalist(s) short of their seeds"
+        return ending
+
     def has_trials_left(self, results: Results) -> bool:
         most, done = self.config.search.max_trials, sum(e.is_searched for e in results.entries)
         return not self.exhausted and (most is None or done < most)
@@ -73,14 +90,14 @@ class Schedule:
     def look_ahead(self, results: Results) -> None:
         tried = {entry.model for entry in results.entries}
         # A proposal that knew of only some baselines could repeat another.
-        if self.has_trials_left(results) and tried >= baseline_models(self.config).keys():
+        if self.has_trials_left(results) and tried >= self._baseline_models.keys():
             self._lookahead.prepare(self._observations(results))
 
     def search_step(self, results: Results, seconds_left: float) -> Job | Promotion | None:
         """None means that there is nothing to start until a running job ends."""
         tried = {entry.model: entry for entry in results.entries if not entry.is_repeat}
         for architecture in self.baselines:
-            entry = tried.get(model_key(architecture.id, dict(architecture.train)))
+            entry = tried.get(model_of(architecture))
             if entry is None:
                 return self.config.job(architecture, "baseline")
             if entry.status == "stopped":
@@ -122,13 +139,12 @@ class Schedule:
 
     def owed(self, results: Results) -> list[tuple[Entry, list[int]]]:
         """The finalists that lack seeds, each with those seeds."""
-        seeds = fresh_seeds(self.config.seed, self.config.confirm)
-        started = {(entry.model, entry.job["seed"]) for entry in results.entries}
-        missing = (
-            (entry, [seed for seed in seeds if (entry.model, seed) not in started])
-            for entry in finalists(results, self.config.confirm)
-        )
+        chosen = finalists(results, self.config.confirm)
+        missing = ((entry, self.missing_seeds(entry, results)) for entry in chosen)
         return [one for one in missing if one[1]]
+
+    def missing_seeds(self, entry: Entry, results: Results) -> list[int]:
+        return missing_seeds(results.repeats[entry.model], self.config.seed, self.config.confirm)
 
 
 class _Time:
@@ -136,6 +152,10 @@ class _Time:
 
     def __init__(self, schedule: Schedule, results: Results, seconds_left: float) -> None:
         self.schedule, self.results, self.left = schedule, results, seconds_left
+        if schedule.config.measures_time:
+            kept = (p for p in results.points if p.entry.status in ("completed", "running"))
+            factors = sum(point.rtf or 0 for point in kept if not point.entry.is_repeat)
+            self.left -= _TIMING_PASSES * results.audio_seconds * factors
         self.total, self.full = schedule.config.search.max_time or math.inf, schedule.budgets[-1]
 
     @cached_property
@@ -143,8 +163,9 @@ class _Time:
         return Forecast(self.results.entries, self.results.facts["placement"]["parallel"])
 
     def _confirming(self, entries: Sequence[Entry]) -> float:
-        each = sum(self.forecast.seconds(entry, self.full) for entry in entries)
-        return each * self.schedule.config.confirm.seeds / self.forecast.parallel
+        seeds = (len(self.schedule.missing_seeds(entry, self.results)) for entry in entries)
+        each = (self.forecast.seconds(entry, self.full) for entry in entries)
+        return sum(map(mul, seeds, each)) / self.forecast.parallel
 
     @cached_property
     def _finalists(self) -> list[Entry]:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-_NO_ERRORS = -math.log(0.025)  # The highest Poisson mean under which none at all is plausible.
+ALPHA = 0.05
+_NO_ERRORS = -math.log(ALPHA / 2)  # The highest Poisson mean under which none at all is plausible.
 
 
 class Interval(NamedTuple):
@@ -16,32 +17,44 @@ class Interval(NamedTuple):
     high: float
 
 
-def _quantile(freedom: int) -> float:
-    from scipy.special import stdtrit  # Slow to import, and unconfirmed results have no need.
+class Estimate(NamedTuple):
+    """A pooled error rate, or a difference of two, with the variances that a sample gives it."""
 
-    return stdtrit(freedom, 0.975)
+    value: float
+    seeds: int
+    speakers: int
+    seed_variance: float  # Of one seed's figure, on these speakers.
+    speaker_variance: float  # Of the mean over these speakers, with seeds without end.
 
+    @classmethod
+    def of(cls, errors: ArrayLike, lengths: ArrayLike) -> Self:
+        """Errors (seeds, speakers) and lengths (speakers,) as a crossed random-effects design."""
+        errors, lengths = np.asarray(errors, float), np.asarray(lengths, float)
+        seeds, speakers = errors.shape
+        rate = errors.mean(axis=0).sum() / lengths.sum()
+        shares = (errors - rate * lengths) / lengths.mean()  # The linearised ratio; its mean is 0.
+        by_seed, by_speaker, own = shares.mean(axis=1), shares.mean(axis=0), 0.0
+        if speakers > 1:
+            # The interaction is in both means, and must count only once.
+            rest = np.square(shares - by_seed[:, None] - by_speaker).sum()
+            own = by_speaker.var(ddof=1) - rest / (seeds - 1) / (speakers - 1) / seeds
+        variances = float(by_seed.var(ddof=1)), max(0.0, float(own)) / speakers
+        return cls(float(rate), seeds, speakers, *variances)
 
-def _rate_and_margin(errors: np.ndarray, lengths: np.ndarray) -> tuple[float, float]:
-    """Errors (seeds, speakers) and lengths (speakers,) as a crossed random-effects design.
+    def margin(self, alpha: float = ALPHA) -> float:
+        """Half the width of the interval that misses with this chance.
 
-    Each source of variance gets the t quantile of its own degrees of freedom (Banerjee, 1961).
-    Pooling them, as Satterthwaite does, covers too little when three seeds happen to agree.
-    """
-    seeds, speakers = errors.shape
-    rate = errors.mean(axis=0).sum() / lengths.sum()
-    shares = (errors - rate * lengths) / lengths.mean()  # The linearised ratio; its mean is 0.
-    by_seed, by_speaker = shares.mean(axis=1), shares.mean(axis=0)
-    squared = _quantile(seeds - 1) ** 2 * by_seed.var(ddof=1) / seeds
-    if speakers > 1:
-        # Each of the two means holds the interaction, which must count only once.
-        rest = (
-            np.square(shares - by_seed[:, None] - by_speaker).sum() / (seeds - 1) / (speakers - 1)
-        )
-        own = by_speaker.var(ddof=1) / speakers
-        twice = min(rest / seeds / speakers, own, by_seed.var(ddof=1) / seeds)
-        squared += _quantile(speakers - 1) ** 2 * own - 1.96**2 * twice
-    return float(rate), math.sqrt(squared)
+        Each source of variance gets the t quantile of its own degrees of freedom (Banerjee, 1961).
+        Pooling them, as Satterthwaite does, covers too little when three seeds happen to agree.
+        """
+        from scipy.special import stdtrit  # Slow to import, and unconfirmed results have no need.
+
+        quantiles = stdtrit([self.seeds - 1, max(1, self.speakers - 1)], alpha / 2)
+        return math.sqrt(quantiles**2 @ [self.seed_variance / self.seeds, self.speaker_variance])
+
+    @property
+    def interval(self) -> Interval:
+        return Interval(self.value, self.value - self.margin(), self.value + self.margin())
 
 
 def rate_interval(errors: ArrayLike, lengths: ArrayLike) -> Interval:
@@ -49,19 +62,21 @@ def rate_interval(errors: ArrayLike, lengths: ArrayLike) -> Interval:
 
     The interval is symmetric in the rate's square root, since a few speakers hold most errors.
     """
-    lengths = np.asarray(lengths, float)
-    rate, margin = _rate_and_margin(np.asarray(errors, float), lengths)
-    root = math.sqrt(rate)
-    step = margin / (2 * root) if rate else 0
-    high = max((root + step) ** 2, rate + _NO_ERRORS / lengths.sum())
+    estimate = Estimate.of(errors, lengths)
+    rate, root = estimate.value, math.sqrt(estimate.value)
+    step = estimate.margin() / (2 * root) if rate else 0
+    high = max((root + step) ** 2, rate + _NO_ERRORS / np.sum(np.asarray(lengths)))
     return Interval(rate, min(rate, max(0, root - step) ** 2), float(high))
 
 
-def difference_interval(errors: ArrayLike, others: ArrayLike, lengths: ArrayLike) -> Interval:
-    """One error rate less another, paired by seed and by speaker."""
-    differences = np.subtract(errors, others, dtype=float)
-    difference, margin = _rate_and_margin(differences, np.asarray(lengths, float))
-    return Interval(difference, difference - margin, difference + margin)
+def paired_difference(errors: ArrayLike, others: ArrayLike, lengths: ArrayLike) -> Estimate:
+    """One error rate less another, paired by seed and by speaker.
+
+    Counts are whole, so seeds can agree by chance. Their spread is taken as at least one error's.
+    """
+    estimate = Estimate.of(np.subtract(errors, others, dtype=float), lengths)
+    least = float(np.sum(np.asarray(lengths))) ** -2
+    return estimate._replace(seed_variance=max(estimate.seed_variance, least))
 
 
 def rank_agreement(first: Sequence[float], second: Sequence[float]) -> Interval | None:

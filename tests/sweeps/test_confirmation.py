@@ -9,8 +9,10 @@ import pytest
 from helpers import cli, cli_json, outcome_of, simulate
 from scipy import stats
 
-from branchsweep import load_results
-from sweeps.stats.intervals import difference_interval, rank_agreement, rate_interval
+from branchsweep import InputWarning, load_results
+from sweeps.config.sweep import load_sweep
+from sweeps.stats.intervals import paired_difference, rank_agreement, rate_interval
+from sweeps.validation import draw_controls
 from trainers.training.hypotheses import HYPOTHESES, write_model_hypotheses
 
 WIDTHS = {"width": [16, 24, 32, 40, 48], "depth": 1, "block": "cgmlp"}
@@ -80,6 +82,39 @@ def test_more_seeds_train_only_the_new_ones(tmp_path):
     assert load_results(tmp_path).best().wer == 0.19
 
 
+def test_a_failed_seed_is_replaced_and_a_finalist_that_keeps_failing_is_named(tmp_path):
+    def fragile(job):
+        width, repeat = job.architecture.width, job.purpose == "confirmation"
+        fails = repeat and (width == 16 or (width == 48 and job.seed % 2))
+        return outcome_of(job, lambda spec, mode: None) if fails else lucky(job)
+
+    jobs = simulate(tmp_path, outcome=fragile, space=WIDTHS, confirm=True)
+    assert [job.architecture.width for job in jobs].count(16) == 1 + 6
+    results = load_results(tmp_path)
+    assert (results.best().architecture.width, results.best().seeds) == (48, 3)
+    (left_out,) = results.unconfirmed
+    assert (results.best(max_gflops=left_out.gflops), left_out.seeds) == (left_out, 1)
+    assert f"not confirmed: trial(s) {left_out.trial}" in cli("best", tmp_path).stderr
+
+
+def test_a_baseline_that_records_the_sweeps_own_recipe_is_trained_once(tmp_path):
+    (tmp_path / "best.yaml").write_text("{width: 16, layers: [cgmlp], train: {lr: 0.005}}")
+    jobs = simulate(tmp_path, space=WIDTHS, baselines=[tmp_path / "best.yaml"], confirm=True)
+    assert [job.architecture.width for job in jobs].count(16) == 1 + 3
+
+
+def test_controls_are_within_the_limits_and_near_in_cost(tmp_path):
+    space = WIDTHS | {"width": [16, 20, 24, 256]}
+    simulate(tmp_path, space=space, search={"strategy": "grid", "trials": 1})
+    results = load_results(tmp_path)
+    config = load_sweep(
+        results.facts["config"], [f"limits.max_gflops={1.4 * results.best().gflops}"]
+    )
+    with pytest.warns(InputWarning, match="trial 1 lacks a control"):
+        controls = draw_controls(results.front_points, config, 2, "gflops")
+    assert [spec.width for spec in controls] == [20]
+
+
 def test_a_front_is_provisional_until_confirmation_ends(tmp_path):
     simulate(tmp_path, outcome=lucky, space=WIDTHS, confirm=True, stop_after=9)
     assert set(load_results(tmp_path).front.seeds) == {1}
@@ -90,8 +125,8 @@ def test_with_one_source_of_noise_the_interval_is_students():
     values = np.array([3.0, -1.0, 8.0, 4.0])
     expected = tuple(stats.ttest_1samp(values / 100, 0).confidence_interval())
     for errors in np.tile(values, (3, 1)), np.tile(values, (3, 1)).T:
-        found = difference_interval(errors, 0 * errors, [100] * errors.shape[1])
-        assert found[1:] == pytest.approx(expected)
+        found = paired_difference(100 * errors, 0 * errors, [10_000] * errors.shape[1]).interval
+        assert found[1:] == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -103,13 +138,13 @@ def test_intervals_from_three_seeds_cover_the_truth(seed_sd, speaker_sd, speaker
     def effects(sd, shape):
         return rng.lognormal(-(sd**2) / 2, sd, shape)
 
-    for _ in range(1000):
+    for _ in range(3000):
         words = rng.integers(50, 100, speakers)
         means = 0.2 * words * effects(speaker_sd, speakers)
         one, other = (rng.poisson(means * effects(seed_sd, (3, 1))) for _ in range(2))
         _, low, high = rate_interval(one, words)
         covered.append(low <= 0.2 <= high)
-        _, low, high = difference_interval(one, other, words)
+        _, low, high = paired_difference(one, other, words).interval
         called_different.append(not low <= 0 <= high)
     assert 0.935 <= np.mean(covered) < 1
     assert np.mean(called_different) <= 0.06

@@ -244,6 +244,7 @@ def test_a_sweep_stops_trials_early_and_confirms_its_front(confirmed):
 def test_validate_trains_finalists_and_controls_under_both_recipes(confirmed):
     home, report = confirmed
     command = "validate", "runs/tiny", "--config", "sweep.yaml", "--set", "train.epochs=3"
+    command += "--set", "train.lr=0.001"
     models = cli_json(*command, cwd=home)["models"]
     ids = {role: {m["id"] for m in models if m["role"] == role} for role in ("finalist", "control")}
     assert ids["finalist"] == {point["id"] for point in report["finalists"]}
@@ -252,6 +253,8 @@ def test_validate_trains_finalists_and_controls_under_both_recipes(confirmed):
         rows = load_results(home / "runs/tiny/validation" / name).trials
         assert set(rows.epochs) == {epochs}
         assert {m[key] for m in models if m["role"] in trained} <= set(rows.cer)
+    longer = load_results(home / "runs/tiny/validation/full").entries
+    assert {entry.job["recipe"]["lr"] for entry in longer} == {0.001}
     assert "GFLOPs alone" in cli(*command, cwd=home).stdout
 
 

@@ -93,10 +93,10 @@ def test_a_time_budget_ends_with_a_confirmed_front_inside_it(tmp_path, seconds, 
     assert set(results.front.seeds) == {3}
     assert "running" not in {entry.status for entry in results.entries}
     assert run(seconds)[0] == []
-    more, extended = run(2 * seconds)
+    more, extended = run(1.6 * seconds + 30)
     assert "search" in {job.purpose for job in more}
     assert not {(job.id, job.epochs) for job in jobs} & {(job.id, job.epochs) for job in more}
-    assert extended.facts["seconds"] <= 2 * seconds
+    assert extended.facts["seconds"] <= 1.6 * seconds + 30
 
 
 def test_a_job_that_outlasts_the_time_is_cut_off_and_goes_on_when_there_is_more(tmp_path):

@@ -120,6 +120,19 @@ def test_out_of_memory_splits_the_batch_and_keeps_its_gradient(tmp_path):
         gradients_within(0, job, data)
 
 
+def test_out_of_memory_in_scoring_splits_the_batch(tmp_path, monkeypatch):
+    job, data = job_and_data(sweep_for(tmp_path), PLAIN)
+    trainer = Trainer(job, data, CPU)
+
+    def decode(features, lengths):
+        if len(lengths) > 1:
+            raise torch.OutOfMemoryError
+        return [str(int(lengths))]
+
+    monkeypatch.setattr(trainer.model, "decode", decode)
+    assert trainer.decode(data.train, "full") == list(map(str, trainer.feed.lengths.tolist()))
+
+
 def test_trials_share_a_gpu_as_far_as_memory_and_cores_allow():
     assert [trials_per_gpu(16e9, size) for size in (1e9, 5e9, 30e9)] == [4, 2, 1]
     for cores, expected in (16, (8, 2, 0.25)), (4, (4, 1, 0.5)), (1, (1, 1, 1)):

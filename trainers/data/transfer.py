@@ -1,6 +1,7 @@
 """Getting batches onto the device without making the host wait for it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -34,7 +35,8 @@ class Feeder:
         self.steps: Tensor | None = None
         if resident:
             joined = np.concatenate([one.load() for one in self.cached], dtype=np.float32)
-            self.steps = torch.from_numpy(joined).to(device)
+            with suppress(torch.OutOfMemoryError):  # Batches then come from the cache.
+                self.steps = torch.from_numpy(joined).to(device)
 
     def __call__(self, batch: list[int]) -> tuple[Tensor, Tensor]:
         """Return features (B, T, F) on the device, and lengths (B,) on the host."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import PrivateAttr, model_serializer, model_validator
 
 from search_space.inputs.document import Document
-from search_space.inputs.errors import FieldError, InputError
+from search_space.inputs.errors import FieldError, InputError, unknown
 from search_space.spaces.choices import Options, field_type, is_range, read_options
 from trainers.training.recipe import Recipe, SpecAugment
 
@@ -20,6 +20,10 @@ _TYPES = {
     },
     **{f"spec_augment.{key}": field_type(SpecAugment, key) for key in SpecAugment.model_fields},
 }
+
+
+# The others decide which utterances and weights a training starts from.
+_RECORDABLE = [*_TYPES, "epochs", "optimizer", "schedule", "precision"]
 
 
 def _flat(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,9 +78,20 @@ class RecipeChoices(Recipe):
         """The middle option of each searched value, for models that are not drawn."""
         return {key: sorted(one)[len(one) // 2] for key, one in self._options.items()}
 
-    def settle(self, values: Mapping[str, float]) -> Recipe:
+    def departures(self, values: Mapping[str, float | str]) -> dict[str, float | str]:
+        """Those that tell a model from others: the searched ones, and any that are not our own."""
+        own = _flat(self.model_dump())
+        return {k: v for k, v in values.items() if k in self._options or v != own.get(k)}
+
+    def stated(self) -> set[str]:
+        """The keys to which the user gave a single value."""
+        masks = {f"spec_augment.{key}" for key in self.spec_augment.model_fields_set}
+        return (self.model_fields_set | masks) - self._options.keys()
+
+    def settle(self, values: Mapping[str, float | str]) -> Recipe:
         """The recipe with these values, which must include the searched ones."""
-        for key in values.keys() - _TYPES.keys():
-            raise InputError(f"train.{key}: an architecture can record only {', '.join(_TYPES)}")
-        data = _with(self.model_dump(), values)
-        return Document("the architecture's train", data).validate(Recipe)
+        for key in values.keys() - _RECORDABLE:
+            fixed = "this key cannot differ from one model to another"
+            cause = fixed if key in Recipe.model_fields else unknown("key", key, _RECORDABLE)
+            raise InputError(f"train.{key}: {cause}")
+        return Document("train", _with(self.model_dump(), values)).validate(Recipe)

@@ -10,7 +10,7 @@ from search_space.specs.architecture import Architecture, Mode
 from search_space.storage import digest, write_text
 from trainers.training.recipe import Recipe
 
-Purpose = Literal["search", "baseline", "confirmation", "train"]
+Purpose = Literal["search", "baseline", "confirmation", "ablation", "train"]
 
 
 class Job(Record):
@@ -68,7 +68,7 @@ class Outcome(Record):
 
     curve: tuple[Epoch, ...] = ()
     tests: dict[str, Score] = Field(default_factory=dict)
-    # Of a confirmation: by split (`dev`, `test/NAME`), then by mode.
+    # Of a confirmation or an ablation: by split (`dev`, `test/NAME`), then by mode.
     counts: dict[str, dict[Mode, Counts]] = Field(default_factory=dict)
     error: str | None = None
 

@@ -56,7 +56,7 @@ def _conclude(trainer: Trainer, folder: Path) -> Outcome:
     """Score and save the model. A job that takes part in a search never sees test data."""
     job, data, spec = trainer.job, trainer.data, trainer.job.architecture
     splits = {"dev": data.dev}
-    if job.purpose in ("train", "confirmation"):
+    if job.purpose in ("train", "confirmation", "ablation"):
         splits |= {f"test/{name}": examples for name, examples in data.tests.items()}
     lines: list[str] = []
     tests: dict[str, Score] = {}
@@ -71,7 +71,7 @@ def _conclude(trainer: Trainer, folder: Path) -> Outcome:
                 record = {"split": split, "mode": mode, "id": row.id, "speaker": row.speaker}
                 record |= {"reference": row.text, "hypothesis": hypothesis}
                 lines.append(json.dumps(record | counted, ensure_ascii=False) + "\n")
-            if job.purpose == "confirmation":
+            if job.purpose in ("confirmation", "ablation"):
                 counts[split][mode] = count_by_speaker(examples, errors)
             if split != "dev" and mode == spec.mode:
                 tests[split.removeprefix("test/")] = score(references, hypotheses)

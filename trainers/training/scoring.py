@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jiwer
+import torch
 
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Example
@@ -18,8 +19,15 @@ def decode_all(model: Recognizer, examples: Sequence[Example], batch_seconds: fl
     """Return a hypothesis for each example, in order."""
     hypotheses: dict[int, str] = {}
     feed = Feeder(examples, model.architecture.frontend, model.device)
-    for batch in make_batches(examples, batch_seconds, frontend=model.architecture.frontend):
-        hypotheses.update(zip(batch, model.decode(*feed(batch)), strict=True))
+    batches = list(make_batches(examples, batch_seconds, frontend=model.architecture.frontend))
+    while batches:
+        batch = batches.pop()
+        try:
+            hypotheses.update(zip(batch, model.decode(*feed(batch)), strict=True))
+        except torch.OutOfMemoryError:
+            if len(batch) == 1:
+                raise
+            batches += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
     return [hypotheses[index] for index in range(len(examples))]
 
 

@@ -1,0 +1,42 @@
+"""Resizing an architecture to a given cost."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+
+from search_space.specs.architecture import MAX_WIDTH, Architecture
+from search_space.specs.layers import Layer, hidden_size
+
+_STRETCHES = [1 + step / 500 for step in range(-100, 101)]
+
+
+def resize(
+    spec: Architecture, measure: Callable[[Architecture], float], target: float, *, hidden: bool
+) -> Architecture:
+    """Take the width whose cost is nearest. With `hidden`, hidden sizes then close the gap."""
+
+    def nearest(options: Sequence[float], build: Callable[..., Architecture]) -> Architecture:
+        above = bisect_left(options, target, key=lambda option: measure(build(option)))
+        built = map(build, options[max(0, above - 1) : above + 1])
+        return min(built, key=lambda one: abs(math.log(measure(one) / target)))
+
+    if measure(spec) == target:
+        return spec
+    step = math.lcm(2, *(part.width_divisor for part in (*spec.layers, spec.positions)))
+    widths = range(step, min(MAX_WIDTH, 16 * spec.width) + 1, step)
+    coarse = nearest(widths, lambda width: _scaled(spec, width, 1))
+    if not hidden:
+        return coarse
+    return nearest(_STRETCHES, lambda stretch: _scaled(spec, coarse.width, stretch))
+
+
+def _scaled(spec: Architecture, width: int, stretch: float) -> Architecture:
+    def scale(layer: Layer) -> Layer:
+        sizes = {}
+        for expansion, units in layer.size_fields:
+            if (outright := getattr(layer, units)) or stretch != 1:
+                multiple = outright / spec.width if outright else getattr(layer, expansion)
+                sizes[units] = hidden_size(None, multiple * stretch, width)
+        return layer.model_copy(update=sizes)
+
+    return spec.replace(width=width, layers=tuple(map(scale, spec.layers)))

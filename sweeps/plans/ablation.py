@@ -1,0 +1,54 @@
+"""The plan of an ablation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sweeps.config.ablation import BASELINE, Variant
+from sweeps.config.costs import Prices
+from sweeps.config.sweep import SweepConfig
+from sweeps.plans.plan import Plan, check_within_limits, place_jobs, read_data
+from sweeps.search.variants import AblationSchedule, size_variants
+from trainers.data.parallel import Progress
+
+
+@dataclass(frozen=True)
+class AblationPlan(Plan):
+    variants: Sequence[Variant]
+    seeds: int
+
+    def summary(self) -> dict[str, Any]:
+        rows: list[dict[str, Any]] = [
+            {"name": one.name, "id": one.architecture.id, "summary": one.architecture.name}
+            | dict(self.prices.of(one.architecture))
+            for one in self.variants
+        ]
+        ranges = {
+            key: [end(r[key] for r in rows) for end in (min, max)] for key in ("gflops", "params")
+        }
+        return super().summary() | {
+            "space": {"size": len(rows)} | ranges,
+            "budgets": [self.config.train.epochs],
+            "baselines": {rows[0]["id"]: BASELINE},
+            "ablation": {"seeds": self.seeds, "variants": rows},
+        }
+
+    def estimate(self) -> dict[str, Any]:
+        times = [self.training_seconds(variant.architecture) for variant in self.variants]
+        seconds = max(self.seeds * sum(times) / self.placement.parallel, *times)
+        report = {"trials": self.seeds * len(times), "epochs": self.config.train.epochs}
+        return report | {"confirmation_seeds": 0, "estimated_seconds": seconds}
+
+    def schedule(self, prices: Prices) -> AblationSchedule:
+        return AblationSchedule(self.config, self.variants, prices)
+
+
+def plan_ablation(config: SweepConfig, progress: Progress) -> AblationPlan:
+    assert config.ablation
+    jobs = config.ablation.seeds * len(config.variants())
+    data, prices = read_data(config, jobs, progress), Prices(config.limits, config.audio_seconds)
+    variants = size_variants(config, len(data.tokens), prices)
+    for variant in variants:
+        check_within_limits(f"ablation: '{variant.name}'", variant.architecture, prices)
+    placement = place_jobs(config, jobs, data, lambda: [one.architecture for one in variants])
+    return AblationPlan(config, data, prices, placement, variants, config.ablation.seeds)
