@@ -17,6 +17,10 @@ def _join_heads(frames: Tensor) -> Tensor:
     return frames.transpose(1, 2).flatten(2)
 
 
+def _weights(query: Tensor, key: Tensor, bias: Tensor) -> Tensor:
+    return ((query * query.shape[-1] ** -0.5) @ key.mT).add_(bias).softmax(dim=-1)
+
+
 class SelfAttention(nn.Module):
     """Scaled dot-product attention, which leaves order to the positions added before it."""
 
@@ -36,6 +40,16 @@ class SelfAttention(nn.Module):
     def attend(self, query: Tensor, key: Tensor, value: Tensor, context: Context) -> Tensor:
         return F.scaled_dot_product_attention(query, key, value, context.padding_penalty(query))
 
+    def query_and_bias(self, query: Tensor, context: Context) -> tuple[Tensor, Tensor]:
+        """The queries that meet the keys, and what is added to their scaled products."""
+        return query, context.padding_penalty(query)
+
+    def attention_map(self, frames: Tensor, context: Context) -> Tensor:
+        """(B, H, T, T): each query's weights on the keys, which the fused kernels never hold."""
+        query, key = (_split_heads(layer(frames), self.heads) for layer in (self.query, self.key))
+        query, bias = self.query_and_bias(query, context)
+        return _weights(query, key, bias)
+
 
 class RelativeAttention(SelfAttention):
     """Transformer-XL attention (Dai et al., 2019), which also scores each key by its offset."""
@@ -46,18 +60,21 @@ class RelativeAttention(SelfAttention):
         self.content_bias = nn.Parameter(torch.zeros(heads, width // heads))
         self.position_bias = nn.Parameter(torch.zeros(heads, width // heads))
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, context: Context) -> Tensor:
+    def query_and_bias(self, query: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         scale = query.shape[-1] ** -0.5
         offsets = _split_heads(self.position(context.positions), self.heads)  # (H, 2T-1, K)
         by_offset = torch.einsum(
             "bhtk,hok->hbto", (query + self.position_bias[:, None]) * scale, offsets
         )
         bias = context.padding_penalty(by_offset) + _offsets_to_keys(by_offset)
-        query = query + self.content_bias[:, None].to(query.dtype)
+        return query + self.content_bias[:, None].to(query.dtype), bias
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, context: Context) -> Tensor:
+        query, bias = self.query_and_bias(query, context)
         # The CPU's fused kernel gives no gradient for a bias, and what replaces it is slow.
         if query.is_cuda or not bias.requires_grad:
             return F.scaled_dot_product_attention(query, key, value, bias)
-        return ((query * scale) @ key.mT).add_(bias).softmax(dim=-1) @ value
+        return _weights(query, key, bias) @ value
 
 
 def _offsets_to_keys(scores: Tensor) -> Tensor:

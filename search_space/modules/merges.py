@@ -60,9 +60,13 @@ class WeightedMerge(Merge):
         self.output = nn.Linear(width, width)
 
     def forward(self, attended: Tensor, local: Tensor, context: Context) -> Tensor:
-        # A softmax over two scores is the sigmoid of their difference.
+        weight = self.cgmlp_weight(attended, local, context)
+        return self.output(attended + weight * (local - attended))
+
+    def cgmlp_weight(self, attended: Tensor, local: Tensor, context: Context) -> Tensor:
+        """(B, 1, 1). A softmax over two scores is the sigmoid of their difference."""
         lead = self.cgmlp_score(local, context) - self.attention_score(attended, context)
-        return self.output(attended + lead.sigmoid() * (local - attended))
+        return lead.sigmoid()
 
 
 class FixedMerge(Merge):
