@@ -151,7 +151,7 @@ def _load(
     while True:
         chosen, notes = select_clips(read, config)
         clips = [clip for part in chosen.values() for clip in part]
-        examples, failed = _extract(clips, frontends, folder, progress)
+        examples, failed = extract_examples(clips, frontends, folder, progress)
         if not failed:
             break
         findings.problems += failed.values()
@@ -164,7 +164,7 @@ def _load(
     return {key: list(islice(remaining, len(part))) for key, part in chosen.items()}
 
 
-def _extract(
+def extract_examples(
     clips: Sequence[Clip], frontends: Sequence[Frontend], folder: Path, progress: Progress
 ) -> tuple[list[Example], dict[Clip, Problem]]:
     features: list[dict[Frontend, Cached]] = [{} for _ in clips]

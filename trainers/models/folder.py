@@ -14,6 +14,7 @@ from search_space.specs.files import load_architecture, save_architecture
 from search_space.storage import replacing, write_text
 from trainers.data.pieces import Pieces
 from trainers.data.tokens import Tokens, Words
+from trainers.models.headless import Headless
 from trainers.models.recognizer import Recognizer
 
 FORMAT = 1
@@ -41,15 +42,34 @@ def save_model(model: Recognizer, folder: Path, *, normalize_text: bool) -> None
 
 def load_model(folder: str | os.PathLike[str]) -> Recognizer:
     """Load a trained model onto the CPU, in the mode that its architecture file names."""
-    folder = Path(folder)
+    model = _load_recognizer(Path(folder))
+    return model.in_mode(model.architecture.mode)
+
+
+def load_whole(folder: Path) -> Recognizer | Headless:
+    """Load a model with every branch, whatever its mode, or an imported encoder without a head."""
+    if not _is_headless(folder):
+        return _load_recognizer(folder).eval()
+    model = Headless(load_architecture(folder))
+    load_weights(model, folder, ["normalizer", "encoder"])
+    return model.eval()
+
+
+def _load_recognizer(folder: Path) -> Recognizer:
     tokens = load_tokens(folder)
-    architecture = load_architecture(folder)
-    model = Recognizer(architecture, tokens)
+    model = Recognizer(load_architecture(folder), tokens)
     load_weights(model, folder, ["normalizer", "encoder", "head"])
-    return model.in_mode(architecture.mode)
+    return model
 
 
-def load_weights(model: Recognizer, folder: Path, parts: Sequence[str]) -> None:
+def _is_headless(folder: Path) -> bool:
+    present = all(
+        (folder / name).is_file() for name in ("architecture.yaml", "weights.safetensors")
+    )
+    return present and not (folder / "model.json").is_file()
+
+
+def load_weights(model: nn.Module, folder: Path, parts: Sequence[str]) -> None:
     path = folder / "weights.safetensors"
     try:
         stored = safetensors.torch.load_file(path)
@@ -65,7 +85,7 @@ def read_settings(folder: Path) -> dict[str, Any]:
     """Return `model.json`, whose `normalize_text` and `whole_symbols` say how to clean text."""
     path = folder / "model.json"
     if not path.is_file():
-        if all((folder / name).is_file() for name in ("architecture.yaml", "weights.safetensors")):
+        if _is_headless(folder):
             raise InputError(
                 f"{folder}: an imported encoder without a head (it has no model.json), so it "
                 "cannot transcribe yet. Set train.init to this folder to start training from it."

@@ -1,12 +1,15 @@
 """Timing forward passes."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 from search_space.modules.encoder import build_encoder
 from search_space.specs.architecture import Architecture
+from search_space.specs.frontend import Frontend
 from trainers.models.ctc import CtcHead
 
 _ROUNDS = 3
@@ -21,23 +24,35 @@ def real_time_factors(
 
     The models take turns, and each keeps its quickest pass, so a passing disturbance harms none.
     """
+    with one_thread():
+        rounds = [[_time(spec, seconds, device) for spec in architectures] for _ in range(_ROUNDS)]
+    return [min(times) / seconds for times in zip(*rounds, strict=True)]
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        rounds = [[_time(spec, seconds, device) for spec in architectures] for _ in range(_ROUNDS)]
+        yield
     finally:
         torch.set_num_threads(threads)
-    return [min(times) / seconds for times in zip(*rounds, strict=True)]
+
+
+def random_input(frontend: Frontend, seconds: float, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Features and lengths for one utterance."""
+    steps = round(frontend.input_seconds(seconds) * frontend.steps_per_second)
+    return torch.randn(1, steps, frontend.size, device=device), torch.tensor([steps])
+
+
+def time_pass(forward: Callable[[], tuple[Tensor, Tensor]]) -> float:
+    started = time.perf_counter()
+    forward()[0][0, 0].tolist()  # Reading a value waits for a GPU.
+    return time.perf_counter() - started
 
 
 def _time(spec: Architecture, seconds: float, device: torch.device) -> float:
     assert spec.head
     encoder, head = build_encoder(spec).to(device).eval(), CtcHead(spec.head, spec.width).to(device)
-    steps = round(spec.frontend.input_seconds(seconds) * spec.frontend.steps_per_second)
-    inputs = torch.randn(1, steps, spec.frontend.size, device=device), torch.tensor([steps])
-    times = []
-    for _ in range(_PASSES):
-        started = time.perf_counter()
-        head(*encoder(*inputs))[0][0, 0].tolist()  # Reading a value waits for a GPU.
-        times.append(time.perf_counter() - started)
-    return min(times)
+    inputs = random_input(spec.frontend, seconds, device)
+    return min(time_pass(lambda: head(*encoder(*inputs))) for _ in range(_PASSES))

@@ -1,0 +1,84 @@
+"""One corpus, read for a model that is already trained."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+
+from search_space.inputs.errors import InputError, unknown
+from search_space.specs.frontend import Frontend
+from trainers.corpora.formats import Corpus, scan_corpus
+from trainers.corpora.layout import SPLITS, find_parts
+from trainers.corpora.source import Source
+from trainers.corpora.utterance import counted, describe_problems
+from trainers.data.clips import Clip, check_clips, describe_audio
+from trainers.data.dataset import Example, extract_examples
+from trainers.data.parallel import Progress
+from trainers.data.selection import Findings
+from trainers.data.splits import take_subset
+from trainers.data.store import default_cache_dir
+from trainers.data.text import clean_text
+
+
+def read_part(
+    source: Source, split: str | None, allow_commands: bool, findings: Findings
+) -> Corpus:
+    """Read `split`. Without one, a divided corpus gives its test part, or failing that its dev."""
+    if not source.path.exists():
+        raise InputError(f"{source.path}: no such file or folder")
+    if split and split not in SPLITS:
+        raise InputError(unknown("split", split, SPLITS))
+    parts = find_parts(source.path, source.format)
+    chosen = split or next((name for name in reversed(SPLITS) if name in parts), None)
+    corpus = scan_corpus(source, chosen, allow_commands)
+    if not chosen and corpus.splits:
+        chosen = max(corpus.splits, key=SPLITS.index)
+        corpus = scan_corpus(source, chosen, allow_commands)
+    if split and None in parts and not corpus.splits:
+        raise InputError(f"{source.path}: is not divided into parts, so it has no {split} part")
+    if chosen and not split:
+        findings.notes.append(f"Took the {chosen} part of {source.path}; --split picks another.")
+    findings.notes += corpus.notes
+    findings.problems += corpus.problems
+    return corpus
+
+
+def load_examples(
+    corpus: Corpus,
+    frontends: Sequence[Frontend],
+    findings: Findings,
+    progress: Progress,
+    *,
+    normalize_text: bool,
+    symbols: Sequence[str],
+    max_hours: float | None,
+    skip_bad_rows: bool,
+) -> list[Example]:
+    """Clean the text as the model's training did, and cache the features."""
+
+    def refuse_bad_rows(usable: bool) -> None:
+        if findings.problems and not (skip_bad_rows and usable):
+            cure = "\nMend them, or pass --skip-bad-rows to go on without them." * usable
+            number = counted(len(findings.problems), "bad row")
+            raise InputError(f"{number}:\n{describe_problems(findings.problems)}{cure}")
+
+    rows = [replace(r, text=clean_text(r.text, normalize_text, symbols)) for r in corpus.utterances]
+    folder = default_cache_dir()
+    clips, problems = check_clips(rows, folder, progress)
+    findings.problems += problems
+    refuse_bad_rows(bool(clips))
+    clips = clips if max_hours is None else _within(clips, max_hours)
+    examples, failed = extract_examples(clips, frontends, folder, progress)
+    findings.problems += failed.values()
+    examples = [row for row, clip in zip(examples, clips, strict=True) if clip not in failed]
+    refuse_bad_rows(bool(examples))
+    findings.count_skipped()
+    findings.notes += describe_audio(clips, {frontends[0].sample_rate})
+    return examples
+
+
+def _within(clips: Sequence[Clip], hours: float) -> list[Clip]:
+    utterances, seconds = [clip.utterance for clip in clips], [clip.seconds for clip in clips]
+    kept = list(compress(clips, take_subset(utterances, seconds, hours * 3600, seed=0)))
+    if not (hours > 0 and kept):
+        raise InputError(f"--max-hours: {hours:g} h is too short for an utterance. Raise it.")
+    return kept
