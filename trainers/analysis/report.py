@@ -1,0 +1,217 @@
+"""What an analysis finds, which is also its JSON. No torch, so a dashboard can read it.
+
+Fields are never renamed or removed, and a new one needs a default. Layers count from 0, and rates
+are fractions.
+"""
+
+import json
+import os
+from pathlib import Path
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from search_space.inputs.errors import InputError
+from search_space.inputs.schema import Record
+from search_space.specs.architecture import Mode
+from search_space.storage import write_text
+
+FORMAT = 1
+ANALYSIS = "analysis.json"  # In a job's folder.
+
+Name = Literal["branch_weights", "diagonality", "attention_removal", "speed", "probe", "errors"]
+NAMES: tuple[Name, ...] = get_args(Name)
+NOT_ASKED = "not asked for"  # One of the reasons in `left_out`.
+
+
+class Spread(Record):
+    """A figure's distribution over utterances, each counted once."""
+
+    mean: float
+    std: float
+    min: float
+    q1: float
+    median: float
+    q3: float
+    max: float
+
+
+class LayerWeights(Record):
+    """The weight of the attention branch; cgMLP has the rest. `reason` says why there is none."""
+
+    layer: int
+    attention: Spread | None = None
+    reason: str | None = None
+
+
+class BranchWeights(Record):
+    utterances: int
+    layers: tuple[LayerWeights, ...]
+
+
+class LayerDiagonality(Record):
+    """`diagonality` averages the heads, and `heads` holds each one's mean over utterances."""
+
+    layer: int
+    diagonality: Spread | None = None
+    heads: tuple[float, ...] = ()
+    reason: str | None = None
+
+
+class Diagonality(Record):
+    """`uniform` is what uniform attention would score on the same utterances."""
+
+    utterances: int
+    uniform: float
+    layers: tuple[LayerDiagonality, ...]
+
+
+class Removal(Record):
+    """The model without the attention of the `removed` layers. `gflops` includes the head."""
+
+    removed: tuple[int, ...]
+    wer: float
+    cer: float
+    gflops: float
+
+
+class LayerRemoval(Record):
+    layer: int
+    alone: Removal | None = None
+    reason: str | None = None
+
+
+class AttentionRemoval(Record):
+    """FLOPs are for `audio_seconds`. `cgmlp_only` is that mode, if the model has it."""
+
+    audio_seconds: float
+    full: Removal
+    layers: tuple[LayerRemoval, ...]
+    altogether: Removal
+    cgmlp_only: Removal | None = None
+
+
+class Timing(Record):
+    """One pass over one utterance. `peak_bytes` counts the tensors that it makes, not weights."""
+
+    mode: Mode
+    audio_seconds: float
+    seconds: float
+    rtf: float
+    peak_bytes: int
+    gflops: float
+
+
+class Speed(Record):
+    device: str
+    threads: int
+    timings: tuple[Timing, ...]
+
+
+class Accuracy(Record):
+    """The share of held-out frames given the right phone. The error is over utterances."""
+
+    accuracy: float
+    standard_error: float | None  # None with one utterance.
+
+
+class LayerAccuracy(Accuracy):
+    layer: int
+
+
+class ProbeSplit(Record):
+    utterances: int
+    frames: int
+
+
+class Probe(Record):
+    """`majority` always answers the commonest phone of `train`."""
+
+    phones: tuple[str, ...]
+    held_out: Literal["speakers", "utterances"]
+    train: ProbeSplit
+    test: ProbeSplit
+    unlabelled_frames: int
+    majority: Accuracy
+    log_mel: Accuracy
+    stem: Accuracy
+    layers: tuple[LayerAccuracy, ...]
+
+
+class WordPair(Record):
+    """A deletion has no hypothesis, and an insertion no reference."""
+
+    kind: Literal["correct", "substitution", "deletion", "insertion"]
+    reference: str | None
+    hypothesis: str | None
+
+
+class Confusion(WordPair):
+    count: int
+
+
+class ErrorCounts(Record):
+    words: int
+    substitutions: int
+    deletions: int
+    insertions: int
+
+
+class AlignedUtterance(ErrorCounts):
+    id: str
+    speaker: str | None
+    alignment: tuple[WordPair, ...]
+
+
+class Errors(ErrorCounts):
+    wer: float
+    cer: float
+    commonest: tuple[Confusion, ...]
+    worst: tuple[AlignedUtterance, ...]
+
+
+class Sample(Record):
+    """The speech that was analysed: `utterances` of the `available`."""
+
+    utterances: int
+    available: int
+    seconds: float
+
+
+class Analysis(Record):
+    """An analysis is None exactly if `left_out` gives the reason.
+
+    `errors` and `probe` are of the model in `mode`. The others start from all of its branches.
+    """
+
+    format: int = FORMAT
+    id: str  # The architecture's, as is the name.
+    name: str
+    mode: Mode
+    blocks: tuple[str, ...]
+    data: Sample
+    branch_weights: BranchWeights | None = None
+    diagonality: Diagonality | None = None
+    attention_removal: AttentionRemoval | None = None
+    speed: Speed | None = None
+    probe: Probe | None = None
+    errors: Errors | None = None
+    left_out: dict[Name, str] = Field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_text(Path(path), self.model_dump_json(indent=2) + "\n")
+
+
+def load_analysis(path: str | os.PathLike[str]) -> Analysis:
+    """Read a saved analysis, or the `analysis.json` of a folder."""
+    file = Path(path, ANALYSIS) if Path(path).is_dir() else Path(path)
+    try:
+        stored = json.loads(file.read_bytes())
+        if stored["format"] <= FORMAT:
+            return Analysis.model_validate(stored)
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{file}: damaged, or not an analysis ({error})") from error
+    raise InputError(f"{file}: saved by a newer release. Upgrade Branchsweep.")

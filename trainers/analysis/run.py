@@ -1,0 +1,191 @@
+"""Choosing analyses and running them, on a model folder or inside a training job."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache, partial
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+from search_space.inputs.document import Document
+from search_space.inputs.errors import InputError, unknown
+from search_space.inputs.schema import Record
+from trainers.analysis.branch_weights import measure_branch_weights
+from trainers.analysis.diagonality import measure_diagonality
+from trainers.analysis.errors import measure_errors
+from trainers.analysis.recording import BATCH_SECONDS, Model, NotApplicable, real_frames
+from trainers.analysis.removal import Layers, measure_removal, removed_in, without_attention
+from trainers.analysis.report import NAMES, NOT_ASKED, Analysis, Name, Sample
+from trainers.analysis.speed import LENGTHS_SECONDS, check_lengths, measure_speed
+from trainers.corpora.source import Source
+from trainers.corpora.utterance import counted
+from trainers.data.dataset import Example
+from trainers.data.parallel import Progress
+from trainers.data.scored import load_examples, read_part
+from trainers.data.selection import Findings
+from trainers.data.splits import take_subset
+from trainers.models.folder import load_whole, read_settings
+from trainers.models.recognizer import Recognizer
+from trainers.training.devices import best_device
+from trainers.training.scoring import decode_all
+
+FINALIST_SECONDS = 600.0
+
+PathLike = str | os.PathLike[str]
+# For each analysis, the function that runs it or the reason why it is left out.
+Plan = dict[Name, Callable[[], Record] | str]
+
+
+def analyze(
+    model: PathLike,
+    corpus: PathLike | Mapping[str, Any],
+    alignments: PathLike | None = None,
+    *,
+    only: Collection[str] = (),
+    tier: str | None = None,
+    seconds: Sequence[float] = (),
+    split: str | None = None,
+    max_hours: float | None = None,
+    allow_commands: bool = False,
+    skip_bad_rows: bool = False,
+    progress: Progress = lambda done, total: None,
+) -> Analysis:
+    """Analyse the model in a folder on a corpus, which is a path or a mapping as in a sweep file.
+
+    `only` names the analyses to run; by default, all that apply. The probe needs `alignments`, and
+    `seconds` are the lengths of audio to time. `progress` counts features, then analyses.
+    """
+    chosen = _choose([only] if isinstance(only, str) else only, alignments, tier, seconds)
+    keys = dict(corpus) if isinstance(corpus, Mapping) else {"path": Path(corpus)}
+    source, findings = Document("corpus", keys).validate(Source), Findings()
+    whole = load_whole(Path(model)).to(best_device())
+    spec, lengths = whole.architecture, seconds or LENGTHS_SECONDS
+    if "speed" in chosen:
+        check_lengths(whole, lengths)
+    frontends = [spec.frontend]
+    if alignments:
+        # scikit-learn takes a second to import, which a finalist's job is spared.
+        from trainers.analysis.alignments import Alignments
+        from trainers.analysis.probe import BASELINE, choose_targets, measure_probe
+
+        files, frontends = Alignments(Path(alignments), tier), [*frontends, BASELINE]
+    settings = read_settings(Path(model)) if isinstance(whole, Recognizer) else {}
+    listed = read_part(source, split, allow_commands, findings)
+    examples = load_examples(
+        listed,
+        list(dict.fromkeys(frontends)),
+        findings,
+        progress,
+        normalize_text=settings.get("normalize_text", False),
+        symbols=settings.get("whole_symbols", ()),
+        max_hours=max_hours,
+        skip_bad_rows=skip_bad_rows,
+    )
+    plan = _plan(whole, examples)
+    plan["speed"] = partial(measure_speed, whole, lengths)
+    if alignments:
+        targets = choose_targets(spec, files.match(examples, findings), findings)
+        as_run = without_attention(whole, removed_in(spec, spec.mode))
+        plan["probe"] = partial(measure_probe, as_run, targets, findings)
+    plan |= {name: NOT_ASKED for name in NAMES if name not in chosen}
+    return _run(plan, whole, examples, len(listed.utterances), findings, progress)
+
+
+def analyze_finalist(
+    model: Recognizer, dev: Sequence[Example], max_seconds: float = FINALIST_SECONDS
+) -> Analysis:
+    """Run the analyses that need no timing and no alignments, on at most `max_seconds` of dev.
+
+    `model` has all its branches, as in training. It and torch's random state are left as they are.
+    The sample is balanced over speakers, and the same for all models that pad audio alike.
+    """
+    seconds = [model.architecture.frontend.input_seconds(example.seconds) for example in dev]
+    budget = max(max_seconds, *seconds)
+    marks = take_subset([example.utterance for example in dev], seconds, budget, seed=0)
+    whole, examples = without_attention(model, ()).eval(), list(compress(dev, marks))
+    return _run(_plan(whole, examples), whole, examples, len(dev), Findings(), lambda *_: None)
+
+
+def _choose(
+    only: Collection[str], alignments: PathLike | None, tier: str | None, seconds: Sequence[float]
+) -> Collection[str]:
+    for name in only:
+        if name not in NAMES:
+            raise InputError(unknown("analysis", name, NAMES))
+    if not alignments and (tier or "probe" in only):
+        raise InputError(f"{'--tier' if tier else 'the probe'} needs --alignments")
+    for name, option, given in (
+        ("probe", "--alignments", alignments),
+        ("speed", "--seconds", seconds),
+    ):
+        if given and only and name not in only:
+            raise InputError(f"{option} has no effect unless --only names {name} too")
+    return only or NAMES
+
+
+def _plan(model: Model, examples: Sequence[Example]) -> Plan:
+    spec, rows = model.architecture, [example.utterance for example in examples]
+    plan: Plan = {
+        "branch_weights": partial(measure_branch_weights, model, examples),
+        "diagonality": partial(measure_diagonality, model, examples),
+        "speed": "not timed during a sweep, whose other jobs would disturb it",
+        "probe": "needs phone alignments (--alignments)",
+    }
+    scored: list[Name] = ["attention_removal", "errors"]
+    if not isinstance(model, Recognizer):
+        return plan | dict.fromkeys(scored, "the encoder has no head, so it cannot transcribe")
+    if not any(row.text for row in rows):
+        return plan | dict.fromkeys(scored, "every transcript is empty")
+
+    @cache
+    def decode(removed: Layers) -> list[str]:
+        return decode_all(without_attention(model, removed), examples, BATCH_SECONDS)
+
+    plan["attention_removal"] = partial(measure_removal, spec, [row.text for row in rows], decode)
+    plan["errors"] = lambda: measure_errors(rows, decode(removed_in(spec, spec.mode)))
+    return plan
+
+
+def _run(
+    plan: Plan,
+    model: Model,
+    examples: Sequence[Example],
+    available: int,
+    findings: Findings,
+    progress: Progress,
+) -> Analysis:
+    spec = model.architecture
+    found: dict[str, Any] = {}
+    left_out: dict[Name, str] = {}
+    for done, name in enumerate(NAMES):
+        progress(done, len(NAMES))
+        try:
+            if isinstance(step := plan[name], str):
+                raise NotApplicable(step)
+            found[name] = step()
+        except NotApplicable as reason:
+            left_out[name] = str(reason)
+    if short := sum(real_frames(spec, example) < 2 for example in examples):
+        findings.notes.append(
+            f"Fewer than 2 frames come of {counted(short, 'utterance')}. Diagonality needs 2, and "
+            "branch weights 1; error rates count every utterance."
+        )
+    if isinstance(model, Recognizer) and found.keys() & {"attention_removal", "errors"}:
+        words = Counter(word for example in examples for word in example.utterance.text.split())
+        if unseen := [word for word in words if not model.tokens.can_spell(word)]:
+            findings.notes.append(
+                f"The tokens cannot spell {sum(words[word] for word in unseen):,} of the "
+                f"{words.total():,} words (first: '{unseen[0]}'), which count as errors."
+            )
+    seconds = round(sum(example.seconds for example in examples), 2)
+    return Analysis(
+        id=spec.id,
+        name=spec.name,
+        mode=spec.mode,
+        blocks=tuple(layer.block for layer in spec.layers),
+        data=Sample(utterances=len(examples), available=available, seconds=seconds),
+        left_out=left_out,
+        notes=tuple(findings.notes),
+        **found,
+    )
