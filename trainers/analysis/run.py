@@ -168,8 +168,8 @@ def _run(
             left_out[name] = str(reason)
     if short := sum(real_frames(spec, example) < 2 for example in examples):
         findings.notes.append(
-            f"Fewer than 2 frames come of {counted(short, 'utterance')}. Diagonality needs 2, and "
-            "branch weights 1; error rates count every utterance."
+            f"Too short for diagonality, with under 2 frames: {counted(short, 'utterance')}. "
+            "Branch weights need 1 frame, and error rates count every utterance."
         )
     if isinstance(model, Recognizer) and found.keys() & {"attention_removal", "errors"}:
         words = Counter(word for example in examples for word in example.utterance.text.split())
