@@ -12,6 +12,7 @@ from branchsweep.shadowing import refuse_shadowed_packages
 refuse_shadowed_packages()
 
 _HOMES = {
+    "Analysis": "trainers.analysis.report",
     "Architecture": "search_space.specs.architecture",
     "Context": "search_space.modules.context",
     "Cost": "search_space.cost",
@@ -21,10 +22,13 @@ _HOMES = {
     "Recognizer": "trainers.models.recognizer",
     "Results": "sweeps.ledger.results",
     "Tally": "search_space.specs.tally",
+    "analysis_page": "dashboards.pages.analysis",
+    "analyze": "trainers.analysis.run",
     "build_encoder": "search_space.modules.encoder",
     "check_block": "search_space.plugins.contract",
     "check_sweep": "branchsweep.api",
     "clear_cache": "trainers.data.store",
+    "compare_sweeps": "dashboards.pages.overlay",
     "comparison_table": "dashboards.comparisons",
     "cost": "search_space.cost",
     "describe_cache": "trainers.data.store",
@@ -33,6 +37,7 @@ _HOMES = {
     "import_model": "trainers.models.importing",
     "init_sweep": "branchsweep.template",
     "inspect_corpus": "trainers.data.inspection",
+    "load_analysis": "trainers.analysis.report",
     "load_architecture": "search_space.specs.files",
     "load_model": "trainers.models.folder",
     "load_results": "sweeps.ledger.results",

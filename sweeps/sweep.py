@@ -30,7 +30,7 @@ def run_plan(
         raise InputError("search.warm_start: this is the sweep's own folder. Choose another --out.")
     ledger = Ledger(folder)
     if not ledger.path.exists():
-        for name in RESOLVED_CONFIG, "jobs", "mlflow.db":
+        for name in RESOLVED_CONFIG, "jobs", "mlflow.db", "dashboard.html":
             if (folder / name).exists():
                 raise InputError(f"{folder}: the sweep would change {name}. Choose another --out.")
     with ledger.driving():

@@ -76,7 +76,8 @@ def _fixed_list(
 ) -> SweepConfig:
     """A sweep that trains these architectures in full, on the utterances that suit `proxy`."""
     baselines = [Baseline(name=n, architecture=a.replace(mode="full", head=None)) for n, a in named]
-    fields = dict(config) | {"baselines": tuple(baselines), "confirm": Confirm(seeds=0)}
+    fields: dict[str, Any] = dict(config)
+    fields |= {"baselines": tuple(baselines), "confirm": Confirm(seeds=0)}
     fields |= {"search": Search().model_copy(update={"trials": 0}), "space": proxy.space}
     fields |= {"limits": Limits(), "objectives": _FLOPS_ONLY, "suited": tuple(proxy.inputs())}
     return _FixedList.model_construct(**fields)

@@ -38,7 +38,10 @@ def analyze(
         typer.Option("--plugin", metavar="FILE", help="Defines a block of your own."),
     ] = None,
     file: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="FILE", help="Also save the JSON.")
+        Path | None,
+        typer.Option(
+            "--out", "-o", metavar="FILE", help="Also save the JSON, or plots if it ends in .html."
+        ),
     ] = None,
     as_json: AsJson = False,
     split: Annotated[str | None, _reading("train, dev or test. Default: the last it has.")] = None,
@@ -58,7 +61,9 @@ def analyze(
     if file and file.is_dir():
         raise InputError(f"{file}: is a folder. Name a file, such as {file / 'analysis.json'}.")
     from branchsweep.cli.analysis_view import print_analysis
+    from dashboards.pages.analysis import analysis_page
     from search_space.plugins.loading import load_plugin
+    from search_space.storage import write_text
     from trainers.analysis import run
 
     for plugin in plugins or ():
@@ -85,5 +90,8 @@ def analyze(
     else:
         print_analysis(analysis)
     if file:
-        analysis.save(file)
+        if file.suffix.lower() == ".html":
+            write_text(file, analysis_page(analysis))
+        else:
+            analysis.save(file)
         err.print(f"Wrote {file}")

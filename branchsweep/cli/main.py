@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from branchsweep.cli import blocks, data, importing, models, presets, results, sweeping
+from branchsweep.cli import analysis, blocks, data, importing, models, presets, results, sweeping
 from branchsweep.cli.output import err
 from search_space.inputs.errors import InputError, InputWarning
 from sweeps.interrupts import Interrupted, Interrupts
@@ -32,6 +32,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "show": results.show,
         "ui": results.ui,
         "best": results.best,
+        "compare": results.compare,
         "table": results.table,
         "hypotheses": results.hypotheses,
     },
@@ -40,6 +41,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "presets": presets.presets_command,
         "import": importing.import_command,
         "train": models.train,
+        "analyze": analysis.analyze,
         "check-block": blocks.check_block,
     },
 }

@@ -18,7 +18,8 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """List a sweep's trials and its front, also while it runs."""
-    from branchsweep.cli.views import describe_status, points_table, print_findings
+    from branchsweep.cli.views import points_table, print_findings
+    from dashboards.phrases import describe_status
     from dashboards.tables import to_csv
     from sweeps.ledger.results import TRIAL_COLUMNS, load_results
 
@@ -49,23 +50,32 @@ def best(
         float | None,
         typer.Option(help="A fraction, such as 0.25. Picks the cheapest model that meets it."),
     ] = None,
+    trial: Annotated[int | None, typer.Option(help="Take this trial instead.")] = None,
+    mode: Annotated[str | None, typer.Option(help="Of --trial: full or cgmlp_only.")] = None,
     path: Annotated[
         Path | None, typer.Option("-o", "--out", metavar="ARCH.yaml", help="Write its file.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Pick the lowest WER within limits, and write its architecture file."""
-    from branchsweep.cli.views import compare, print_points, print_unconfirmed, train_command
+    from branchsweep.cli.views import print_points, print_unconfirmed, train_command
+    from dashboards import phrases
     from sweeps.ledger.results import load_results
 
     results = load_results(folder)
-    point = results.best(max_gflops, max_params, max_wer, max_memory, max_rtf)
-    if results.status != "finished":
+    limits = max_gflops, max_params, max_wer, max_memory, max_rtf
+    if any(limit is not None for limit in limits) if trial is not None else mode:
+        raise InputError("give either limits, or --trial and perhaps its --mode")
+    point = results.best(*limits) if trial is None else results.point(trial, mode or "full")
+    if point.entry.status == "stopped":
+        err.print(f"Trial {trial} was stopped after epoch {point.entry.job['epochs']}.")
+    elif results.status != "finished" and trial is None:
         err.print(f"The sweep is {results.status}, so this is the best so far.")
     print_unconfirmed(results, err)
     if path:
         point.save(path)
-    baselines = [other for other in results.scored if other.baseline and other != point]
+    rivals = results.scored if point in results.scored else []  # Others would not compare.
+    baselines = [other for other in rivals if other.baseline and other != point]
     if as_json:
         others = {"baselines": baselines, "ties": results.ties(point)}
         rows = {key: [one.front_row() for one in points] for key, points in others.items()}
@@ -73,11 +83,31 @@ def best(
     print_points(results, [point], f"Architecture {point.id}", out)
     for tie in results.ties(point):
         name = f"trial {tie.trial} ({results.title_of(tie.entry)}, {tie.mode})"
-        out.print(f"Cheaper, and not shown to be worse: {name}\n  {compare(tie, point, results)}")
+        out.print(
+            f"Cheaper, and not shown to be worse: {name}\n  {phrases.compare(tie, point, results)}"
+        )
     for baseline in baselines:
-        out.print(f"Against {baseline.baseline}: {compare(point, baseline, results)}")
+        out.print(f"Against {baseline.baseline}: {phrases.compare(point, baseline, results)}")
     hint = f"Wrote {path}. Train it:\n  {train_command(path, folder)}" if path else ""
     return out.print(f"\n{hint or 'Add -o best.yaml to write its architecture file.'}")
+
+
+def compare(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Sweep folders.")],
+    path: Annotated[Path, typer.Option("-o", "--out", help="The page.")] = Path("compare.html"),
+    as_json: AsJson = False,
+) -> None:
+    """Overlay several sweeps' fronts on one page."""
+    from dashboards.pages.overlay import compare_sweeps
+
+    report = compare_sweeps(folders, path)
+    if as_json:
+        return print_json(report)
+    for sweep in report["sweeps"]:
+        best = "lowest dev WER {wer:.1%} at {gflops:.3g} GFLOPs, by {seeds} seed(s)"
+        size = f"{len(sweep['front'])} on the front"
+        out.print(f"{sweep['folder']}: {size}; {best.format(**sweep['best'])}")
+    return out.print(f"Wrote {path}")
 
 
 def table(
@@ -113,7 +143,7 @@ def ui(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Serve the sweep in MLflow, on this machine only, and print a link to its front."""
+    """Serve the sweep in MLflow, on this machine only, and print a link to its page."""
     from dashboards.tracking.ui import serve_ui
 
     err.print("Starting MLflow. Ctrl-C stops it.")

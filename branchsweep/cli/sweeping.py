@@ -58,7 +58,8 @@ def run(
 ) -> None:
     """Start, resume or extend a sweep or an ablation."""
     from branchsweep.api import run_sweep
-    from branchsweep.cli.views import describe_status, print_findings, print_next_steps
+    from branchsweep.cli.views import print_findings, print_next_steps
+    from dashboards.phrases import describe_status
 
     results = run_sweep(file, folder, overrides=overrides or ())
     console = err if as_json else out

@@ -1,7 +1,7 @@
 """How plans and results look in a terminal."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from rich.table import Table
 
 from branchsweep.cli.output import duration, percent, table
 from dashboards import comparisons
-from sweeps.config.costs import COSTS
+from dashboards.phrases import compare, describe_verdicts, rate_with_interval
 from sweeps.ledger.points import Point
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import RESOLVED_CONFIG
@@ -61,24 +61,6 @@ def print_plan(summary: dict[str, Any], console: Console) -> None:
         console.print(f"{label:<8}{text}")
 
 
-def compare(point: Point, baseline: Point, results: Results) -> str:
-    """Such as `WER 1.2 points lower, at 0.45 times the GFLOPs`."""
-    error, cost = results.objectives[:2]
-    gap = 100 * (getattr(point, error) - getattr(baseline, error))
-    ratio = getattr(point, cost) / getattr(baseline, cost)
-    difference = f"{error.upper()} {abs(gap):.1f} points {'higher' if gap > 0 else 'lower'}"
-    if paired := point.minus(baseline, error):
-        _, low, high = paired.interval
-        difference += f" (95%: {100 * low:+.1f} to {100 * high:+.1f})"
-    return f"{difference}, at {ratio:.2f} times the {COSTS[cost]}"
-
-
-def _rate(rates: Mapping[str, Any], error: str) -> str:
-    """Such as `21.0% (15.2-27.9)`."""
-    low, high = (100 * rates[f"{error}_{end}"] for end in ("low", "high"))
-    return f"{percent(rates[error])} ({low:.1f}-{high:.1f})"
-
-
 def points_table(results: Results, points: Sequence[Point], title: str) -> Table:
     """Confirmed points show their objective with its interval, on dev and on the first test set."""
     error, confirmed = results.objectives[0], all(point.repeats for point in points)
@@ -95,7 +77,9 @@ def points_table(results: Results, points: Sequence[Point], title: str) -> Table
         entry = point.entry
         rates = [percent(point.wer) or results.status_of(entry), percent(point.cer)]
         if confirmed:
-            rates = [_rate(one, error) for one in (point.front_row(), *point.tests.values())][:2]
+            rates = [
+                rate_with_interval(one, error) for one in (point.front_row(), *point.tests.values())
+            ][:2]
         mark = " *" * (listing and results.is_on_front(point))
         name = f"repeats {origins[entry.model]}" if entry.is_repeat else results.title_of(entry)
         epochs = [str(len(entry.outcome.curve))] * listing
@@ -128,14 +112,14 @@ def _print_comparisons(results: Results, console: Console) -> None:
     for split in comparisons.splits_of(results):
         header, rows = comparisons.cells(results, split)
         grid = table(header[:1], header[1:], f"Against the baseline, on {split}")
-        for *row, verdict in rows:
-            grid.add_row(*row, verdict.partition(":")[0])
+        for *texts, verdict in rows:
+            grid.add_row(*texts, verdict.partition(":")[0])
         console.print(grid)
         for row in results.compared:
             if row.split == split and (advice := comparisons.advice(row)):
                 console.print(f"{comparisons.label_of(row)}: {advice}")
         console.print()
-    pending = ["The comparisons come when every training has ended."]
+    pending = [describe_verdicts(results)]
     console.print(*(comparisons.notes(results) if results.compared else pending), sep="\n")
 
 
@@ -171,18 +155,6 @@ def print_validation(report: dict[str, Any], console: Console) -> None:
     for label, key in ("the proxy", "proxy_agreement"), (f"{header} alone", "cost_agreement"):
         text = "{tau:.2f} ({low:.2f} to {high:.2f})".format(**report[key]) if report[key] else ""
         console.print(f"  {label:<14}{text or 'undefined, since one side does not vary'}")
-
-
-def describe_status(results: Results) -> str:
-    statuses = [
-        "stopped early" if entry.status == "stopped" else results.status_of(entry)
-        for entry in results.entries
-        if not entry.is_repeat
-    ]
-    statuses += ["retrained" for e in results.entries if e.is_repeat and e.status == "completed"]
-    counts = ", ".join(f"{statuses.count(name)} {name}" for name in dict.fromkeys(statuses))
-    ending = f"; {results.facts['ending']}" if results.facts["ending"] else ""
-    return f"{results.name}: {results.status}, {counts or 'no trials'}{ending}"
 
 
 def train_command(architecture: Path, folder: Path) -> str:

@@ -1,128 +1,122 @@
-"""The plot of error against cost."""
+"""Error against cost, for one sweep or several."""
 
 from collections.abc import Sequence
 from html import escape
 from itertools import groupby
+from typing import Any
 
-import plotly.graph_objects as go
-
+from dashboards.figures.style import BLUE, GREY, LIGHT, ORANGE, Figure, Trace, axis, bars, marker
 from sweeps.config.costs import COSTS
 from sweeps.ledger.points import Point
 from sweeps.ledger.results import Results
+from sweeps.stats.intervals import Interval
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
-_BLUE, _ORANGE, _GREY, _LIGHT = "#0072B2", "#D55E00", "#8C8C8C", "#C4C4C4"
-_SYMBOLS = {"full": "circle", "cgmlp_only": "diamond"}
-
-
-def _confirmation(point: Point) -> list[str]:
-    if not point.repeats:
-        return ["one seed"]
-    return [
-        f"{point.seeds} fresh seeds, WER {point.wer_low:.1%} to {point.wer_high:.1%}",
-        *(f"test '{name}': WER {rates['wer']:.1%}" for name, rates in point.tests.items()),
-    ]
+_SHAPES = {"full": "circle", "cgmlp_only": "diamond"}
 
 
-def _error_bars(points: Sequence[Point], error: str) -> dict[str, object] | None:
-    if not points[0].repeats:
-        return None
-    ends = [point.values([f"{error}_low", error, f"{error}_high"]) for point in points]
-    below, above = zip(*((mean - low, high - mean) for low, mean, high in ends), strict=True)
-    return {"array": above, "arrayminus": below, "thickness": 1, "width": 3}
+def key_of(point: Point) -> str:
+    """What a click on its marker tells the page."""
+    return f"{point.trial} {point.mode}"
 
 
-def _hover(point: Point) -> str:
-    layers = [layer["block"] for layer in point.spec["layers"]]
-    runs = [(block, len(list(run))) for block, run in groupby(layers)]
+def shown_points(results: Results) -> list[Point]:
+    """Every trial that has a result, once: as confirmed, if it was."""
+    models = {point.entry.model for point in results.confirmed}
+    trials = (p for p in results.points if p.wer is not None and not p.entry.is_repeat)
+    return [*results.confirmed, *(point for point in trials if point.entry.model not in models)]
+
+
+def _hover(point: Point, results: Results) -> str:
+    runs = groupby(layer["block"] for layer in point.spec["layers"])
+    counted = [(block, len(list(run))) for block, run in runs]
+    basis = f"{point.seeds} seeds" if point.repeats else "one seed"
+    if point.entry.status == "stopped":
+        basis = f"stopped after epoch {point.entry.job['epochs']}"
     lines = [
-        f"trial {point.trial}, {point.mode}, id {point.id}",
+        f"trial {point.trial}, {point.mode}, {basis}",
         f"dev WER {point.wer:.1%}, CER {point.cer:.1%}",
-        *_confirmation(point),
         f"{point.gflops:.3g} GFLOPs, {point.params:,} parameters",
-        f"{point.memory:,.1f} MB" + (f", real-time factor {point.rtf:.3g}" if point.rtf else ""),
-        *(block if count == 1 else f"{count} × {block}" for block, count in runs),
+        *(block if count == 1 else f"{count} × {block}" for block, count in counted),
     ]
-    return "<br>".join([f"<b>{escape(point.name)}</b>", *map(escape, lines)])
+    return "<br>".join([f"<b>{escape(results.title_of(point.entry))}</b>", *map(escape, lines)])
 
 
-def front_figure(results: Results) -> go.Figure:
-    error, cost, *more_costs = results.objectives
-    front = results.front_points
+def _markers(
+    points: Sequence[Point], results: Results, names: Sequence[str], **style: Any
+) -> Trace:
+    error, cost = names[:2]
+    trace: Trace = {
+        "x": [getattr(point, cost) for point in points],
+        "y": [getattr(point, error) for point in points],
+        "hovertext": [_hover(point, results) for point in points],
+        "customdata": list(map(key_of, points)),
+        "hoverinfo": "text",
+        "mode": "markers",
+    }
+    if points and all(point.repeats for point in points):
+        ends = error, f"{error}_low", f"{error}_high"
+        trace["error_y"] = bars([Interval(*point.values(ends)) for point in points])
+    return trace | style
 
-    def trace(points: Sequence[Point], **style: object) -> go.Scatter:
-        x, y = ([getattr(point, name) for point in points] for name in (cost, error))
-        return go.Scatter(x=x, y=y, **style)
 
-    figure = go.Figure()
-    for _, same_job in groupby(results.scored, key=lambda point: point.job):
-        if len(modes := list(same_job)) > 1:
-            line = {"color": "#D0D0D0", "width": 1, "dash": "dot"}
-            figure.add_trace(
-                trace(modes, mode="lines", line=line, hoverinfo="skip", showlegend=False)
-            )
-    if not more_costs:  # With two costs, the front is a surface and no line describes it.
-        line = {"color": _BLUE, "shape": "hv"}
-        figure.add_trace(trace(front, mode="lines", line=line, hoverinfo="skip", showlegend=False))
-    on_front = set(front)
-    beaten = [point for point in results.scored if point not in on_front]
-    retrained = {point.job for point in results.confirmed}
-    others = [point for point in results.searched if retrained and point.job not in retrained]
-    groups = ("front", front, _BLUE, 12), ("beaten", beaten, _GREY, 8)
-    for label, points, color, size in (*groups, ("one seed", others, _LIGHT, 7)):
-        for mode, symbol in _SYMBOLS.items():
-            if chosen := [point for point in points if point.mode == mode]:
-                figure.add_trace(
-                    trace(
-                        chosen,
-                        name=f"{label}, {mode}",
-                        mode="markers+text" if points is front else "markers",
-                        marker={"color": color, "size": size, "symbol": symbol},
-                        error_y=_error_bars(chosen, error),
-                        text=[str(point.trial) for point in chosen],
-                        textposition="bottom left",
-                        hovertext=[_hover(point) for point in chosen],
-                        hoverinfo="text",
-                    )
-                )
-    if baselines := [point for point in results.scored if point.baseline]:
-        figure.add_trace(
-            trace(
-                baselines,
-                name="baseline",
-                mode="markers+text",
-                marker={"color": _ORANGE, "size": 20, "symbol": "square-open", "line_width": 2},
-                text=[escape(point.baseline or "") for point in baselines],
-                textposition="top center",
-                textfont={"color": _ORANGE},
-                hoverinfo="skip",
-            )
-        )
-    trained = sum(not entry.is_repeat for entry in results.entries)
-    stopped = sum(entry.status == "stopped" for entry in results.entries)
-    basis = "One seed each, so small differences may be noise."
-    if results.confirmed:
-        basis = "Fresh seeds, with 95% intervals over seeds and speakers. Dev steered the choice."
+def _line(runs: Sequence[Sequence[Point]], names: Sequence[str], **line: Any) -> Trace:
+    joined = [point for run in runs for point in (*run, None)]
+    y, x = ([point and getattr(point, name) for point in joined] for name in names[:2])
+    return {"x": x, "y": y, "mode": "lines", "line": line, "hoverinfo": "skip", "showlegend": False}
+
+
+def _axes(results: Results) -> dict[str, Any]:
+    error, cost = results.objectives[:2]
     audio = f" on {results.audio_seconds:g} s of audio" * (cost != "params")
-    return figure.update_layout(
-        template="plotly_white",
-        title={
-            "text": f"{escape(results.name)}: {len(front)} on the front, {trained} tried"
-            + f", {stopped} stopped early" * bool(stopped),
-            "subtitle": {"text": basis},
-        },
-        xaxis={"title": f"{COSTS[cost]}{audio} (log scale)", "type": "log", "dtick": "D2"},
-        yaxis={"title": f"Dev {error.upper()}", "tickformat": ".1~%"},
-        xaxis_tickformat="~s" if cost == "params" else "~g",
-        margin={"t": 70, "r": 10, "b": 50, "l": 60},
-        showlegend=True,
-        legend={"orientation": "h", "y": -0.15},
-    )
+    ticks = {"dtick": "D2", "tickformat": "~s" if cost == "params" else "~g"}
+    return {
+        "xaxis": axis(f"{COSTS[cost]}{audio} (log scale)", type="log", **ticks),
+        "yaxis": axis(f"Dev {error.upper()}", tickformat=".1~%"),
+        "height": 400,
+    }
 
 
-def front_page(results: Results) -> str:
-    """A whole page with plotly inside it, so that it needs no network."""
-    config = {"displaylogo": False, "modeBarButtonsToRemove": ["sendChartToCloud"]}
-    return front_figure(results).to_html(
-        include_plotlyjs=True, config=config, default_height="96vh"
+def front_figure(results: Results) -> Figure:
+    names, front, shown = results.objectives, results.front_points, shown_points(results)
+    stopped = [point for point in shown if point.entry.status == "stopped"]
+    whole = [point for point in shown if point.entry.status != "stopped"]
+    rest = [point for point in whole if not results.is_on_front(point)]
+    pairs = (list(modes) for _, modes in groupby(whole, key=lambda point: point.job))
+    data = [_line([one for one in pairs if len(one) > 1], names, color=LIGHT, width=1, dash="dot")]
+    if len(names) == 2:  # With two costs, the front is a surface and no line describes it.
+        data.append(_line([front], names, color=BLUE, shape="hv"))
+    groups = [
+        ("stopped early", stopped, LIGHT, 6, "-open"),
+        ("one seed", [point for point in rest if not point.repeats], LIGHT, 8, ""),
+        ("beaten", [point for point in rest if point.repeats], GREY, 9, ""),
+        ("front", front, BLUE, 12, ""),
+    ]
+    for name, points, color, size, fill in groups:
+        look = {"color": color, "size": size, "symbol": [_SHAPES[p.mode] + fill for p in points]}
+        data.append(_markers(points, results, names, name=name, marker=look))
+    labels = [str(point.trial) for point in front]
+    data[-1] |= {"mode": "markers+text", "text": labels, "textposition": "bottom left"}
+    baselines = [point for point in whole if point.baseline]
+    ring = {"color": ORANGE, "size": 20, "symbol": "square-open", "line": {"width": 2}}
+    data.append(
+        _markers(baselines, results, names, name="baseline", marker=ring, error_y={})
+        | {"mode": "markers+text", "text": [escape(f"{point.baseline}") for point in baselines]}
+        | {"textposition": "top right", "textfont": {"color": ORANGE}}
     )
+    caption = (
+        "Click a point to see its model. A dotted line leads to its cgmlp_only mode (diamond)."
+    )
+    caption += " Stopped trials had fewer epochs." * bool(stopped)
+    caption += f" The front also counts {COSTS[names[-1]]}." * (len(names) > 2)
+    return Figure("Error against cost", caption, [t for t in data if t["x"]], _axes(results))
+
+
+def fronts_figure(sweeps: dict[str, Results]) -> Figure:
+    """All in the first one's objectives."""
+    first, data = next(iter(sweeps.values())), []
+    for index, (name, results) in enumerate(sweeps.items()):
+        front, look = results.front_in(first.objectives[:2]), marker(index)
+        data.append(_line([front], first.objectives, color=look["color"], shape="hv"))
+        data.append(_markers(front, results, first.objectives, name=escape(name), marker=look))
+    caption = "Points with bars are confirmed, with 95% intervals. The others have one seed."
+    return Figure("Fronts", caption, data, _axes(first))

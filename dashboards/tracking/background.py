@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from dashboards.pages.dashboard import write_dashboard
 from dashboards.tracking.mirror import Mirror
 from dashboards.tracking.store import LocalStore
 from search_space.inputs.errors import warn
@@ -30,9 +31,9 @@ class BackgroundMirror:
 
     @property
     def link(self) -> str | None:
-        """The front's address, if it was mirrored to the user's server."""
+        """The dashboard's address, if it was mirrored to the user's server."""
         if self._mirror and self._mirrored and self._uri.startswith("http"):
-            return hide_credentials(self._uri).rstrip("/") + self._mirror.front_path
+            return hide_credentials(self._uri).rstrip("/") + self._mirror.page_path
         return None
 
     def __call__(self, results: Results) -> None:
@@ -67,6 +68,7 @@ class BackgroundMirror:
         if results is None or results is self._mirrored:
             return
         try:
+            write_dashboard(results)  # The folder has its page even if the store is down.
             if self._mirror is None:
                 if self._local:
                     self._local.lock.acquire()

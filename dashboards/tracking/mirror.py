@@ -8,12 +8,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
 from dashboards.comparisons import SUFFIXES, comparison_table
-from dashboards.figures.front import front_page
+from dashboards.pages.dashboard import DASHBOARD, state_of, write_dashboard
 from dashboards.tables import to_csv
 from dashboards.tracking import records
 from dashboards.tracking.store import artifact_root
 from search_space.inputs.document import dump_yaml
-from search_space.storage import digest
 from sweeps.config.tracking import SQLITE, sqlite_path
 from sweeps.ledger.points import variant_name
 from sweeps.ledger.results import FRONT_COLUMNS, Results
@@ -33,10 +32,6 @@ _RUN_STATUS = {
 }
 
 
-def _findings(results: Results) -> list[Any]:
-    return [results.front_rows(), list(map(vars, results.compared))]
-
-
 class Mirror:
     """Finds its runs again by their tags, so it keeps no state and never doubles a run.
 
@@ -53,10 +48,10 @@ class Mirror:
         self._deleted = {job for job, run in runs.items() if run.info.lifecycle_stage != "active"}
 
     @property
-    def front_path(self) -> str:
-        """The front's address in the UI, after the server's own."""
+    def page_path(self) -> str:
+        """The dashboard's address in the UI, after the server's own."""
         run = f"/#/experiments/{self.experiment_id}/runs/{self._run_ids[_PARENT]}"
-        return f"{run}/artifacts/front.html?workflowType=machine_learning"
+        return f"{run}/artifacts/{DASHBOARD}?workflowType=machine_learning"
 
     def _experiment(self, uri: str, name: str) -> str:
         # The name of a deleted experiment cannot be used again.
@@ -125,14 +120,14 @@ class Mirror:
 
     def _sync_parent(self, results: Results) -> None:
         run_id, front = self._run_ids[_PARENT], results.front_points
-        state = f"{results.status} {len(results.searched)} {digest(_findings(results))}"
+        state = state_of(results)
         if self._is_current(_PARENT, state):
             return
         if _STATE not in self._tags[_PARENT] and results.entries:
             self._log_params(run_id, records.sweep_params(results))
         self.client.log_text(run_id, dump_yaml(results.facts["config"]), "sweep.yaml")
         self.client.log_text(run_id, to_csv(results.front_rows(), FRONT_COLUMNS), "front.csv")
-        self.client.log_text(run_id, front_page(results), "front.html")
+        self.client.log_artifact(run_id, str(write_dashboard(results)))
         for form, suffix in SUFFIXES.items() if results.compared else ():
             self.client.log_text(run_id, comparison_table(results, form), f"comparisons.{suffix}")
         if front:

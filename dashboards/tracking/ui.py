@@ -15,6 +15,7 @@ from pathlib import Path
 import filelock
 import psutil
 
+from dashboards.pages.dashboard import DASHBOARD
 from dashboards.tracking.mirror import Mirror
 from dashboards.tracking.store import LocalStore, artifact_root
 from search_space.inputs.errors import InputError
@@ -27,7 +28,7 @@ _START_SECONDS = 180
 
 @dataclass(frozen=True)
 class Ui:
-    url: str  # Opens the sweep's front.
+    url: str  # Opens the sweep's dashboard.
     process: subprocess.Popen[bytes]
 
 
@@ -36,7 +37,7 @@ def serve_ui(folder: str | os.PathLike[str], port: int | None = None) -> Iterato
     """Bring the folder's own store up to date, and serve it for as long as the context lasts."""
     load_results(folder)  # Refuses what is not a sweep, before anything is written there.
     store, port = LocalStore(Path(folder)), _free_port(port)
-    path = _front_path(Path(folder), store)
+    path = _page_path(Path(folder), store)
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
     command += ["--backend-store-uri", store.uri, "--workers", "1"]
     command += ["--artifacts-destination", artifact_root(store.database)]
@@ -54,7 +55,7 @@ def serve_ui(folder: str | os.PathLike[str], port: int | None = None) -> Iterato
             _stop(server)
 
 
-def _front_path(folder: Path, store: LocalStore) -> str:
+def _page_path(folder: Path, store: LocalStore) -> str:
     """Mirror the sweep, unless its driver is doing so: then wait for its parent run."""
     while True:
         with suppress(filelock.Timeout), store.lock.acquire(timeout=1):
@@ -62,9 +63,9 @@ def _front_path(folder: Path, store: LocalStore) -> str:
             store.prepare()
             mirror = Mirror(store.uri, results)
             mirror.sync(results)
-            return mirror.front_path
-        if any(store.database.parent.glob("*/*/artifacts/front.html")):
-            return Mirror(store.uri, load_results(folder)).front_path
+            return mirror.page_path
+        if any(store.database.parent.glob(f"*/*/artifacts/{DASHBOARD}")):
+            return Mirror(store.uri, load_results(folder)).page_path
 
 
 def _free_port(wanted: int | None) -> int:

@@ -101,8 +101,7 @@ def _changed_layers(layers: list[Layer], common: Changes, by_index: Changes) -> 
             raise ValueError(f"layers.{key}: another index sets the same layer's key")
     changed, idle = [], set(common) - {"block"}
     for layer, values in zip(layers, own, strict=True):
-        name = values.get("block", common.get("block", layer.block))
-        block = BLOCKS.get(str(name), Layer)
+        block = BLOCKS.get(str(values.get("block", common.get("block", layer.block))), Layer)
         values = {key: common[key] for key in common if key in block.model_fields} | values
         idle -= values.keys()
         # An outright size would hide a changed multiple.

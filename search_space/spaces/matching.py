@@ -22,7 +22,7 @@ def resize(
 
     if measure(spec) == target:
         return spec
-    step = math.lcm(2, *(part.width_divisor for part in (*spec.layers, spec.positions)))
+    step = math.lcm(2, spec.positions.width_divisor, *(one.width_divisor for one in spec.layers))
     widths = range(step, min(MAX_WIDTH, 16 * spec.width) + 1, step)
     coarse = nearest(widths, lambda width: _scaled(spec, width, 1))
     if not hidden:

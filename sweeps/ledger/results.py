@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import moocore
 
-from search_space.inputs.errors import InputError
+from search_space.inputs.errors import InputError, unknown
 from sweeps.ledger.comparisons import Comparison, caveats, compare_variants
 from sweeps.ledger.points import (
     CONFIRMED_FIELDS,
@@ -120,20 +120,19 @@ class Results:
     @cached_property
     def front_points(self) -> list[Point]:
         """The points that no other beats in every objective, from the cheapest up."""
-        return self._front_of(self.scored)
+        return self.front_in(self.objectives)
 
-    def _front_of(self, points: Sequence[Point]) -> list[Point]:
-        if not points:
-            return []
-        values = [point.values(self.objectives) for point in points]
-        kept = moocore.is_nondominated(values, keep_weakly=True)
-        return sorted(compress(points, kept), key=self._cost_of)
+    def front_in(self, objectives: Sequence[str]) -> list[Point]:
+        return _front_of(self.scored, objectives)
 
     @cached_property
     def unconfirmed(self) -> list[Point]:
         """What a confirmation left out of the search's front and baselines, or failed on."""
         done = {point.job for point in self.confirmed}
-        wanted = {*self._front_of(self.searched), *(p for p in self.searched if p.baseline)}
+        wanted = {
+            *_front_of(self.searched, self.objectives),
+            *(p for p in self.searched if p.baseline),
+        }
         return [p for p in self.searched if done and p in wanted and p.job not in done]
 
     @cached_property
@@ -228,6 +227,15 @@ class Results:
         """An ablation's variants against its baseline, with a row for each split and mode."""
         return _frame(list(map(asdict, self.compared)), COMPARISON_COLUMNS)
 
+    def point(self, trial: int, mode: str = "full") -> Point:
+        """With its confirmed figures, if it has any."""
+        points = [p for p in (*self.confirmed, *self.points) if p.trial == trial]
+        if not points or points[0].wer is None:
+            raise InputError(f"{self.folder}: has no result for trial {trial}")
+        if mode not in (modes := dict.fromkeys(point.mode for point in points)):
+            raise InputError(f"trial {trial}: {unknown('mode', mode, modes)}")
+        return next(point for point in points if point.mode == mode)
+
     def best(
         self,
         max_gflops: float | None = None,
@@ -250,11 +258,11 @@ class Results:
         if max_rtf is not None and "rtf" not in self.facts:
             raise InputError("max_rtf: no time has been measured. It needs rtf in the objectives.")
         allowed, kind = self.scored, "confirmed" if self.confirmed else "trained"
-        limits = {"gflops": max_gflops, "params": max_params, "memory": max_memory, "rtf": max_rtf}
-        limits = {name: limit for name, limit in limits.items() if limit is not None}
+        given = {"gflops": max_gflops, "params": max_params, "memory": max_memory, "rtf": max_rtf}
+        limits = {name: limit for name, limit in given.items() if limit is not None}
         if not any(all(map(le, p.values([*limits]), limits.values())) for p in allowed):
             allowed, kind = [*allowed, *self.unconfirmed], "trained"
-        for name, limit in (limits | {"wer": max_wer}).items():
+        for name, limit in (given | {"wer": max_wer}).items():
             if limit is not None:
                 lowest = min(getattr(point, name) for point in allowed)
                 allowed = [point for point in allowed if getattr(point, name) <= limit]
@@ -269,6 +277,13 @@ class Results:
             return [error, *costs] if max_wer is None else [*costs, error]
 
         return min(allowed, key=rank)
+
+
+def _front_of(points: Sequence[Point], objectives: Sequence[str]) -> list[Point]:
+    if not points:
+        return []
+    kept = moocore.is_nondominated([p.values(objectives) for p in points], keep_weakly=True)
+    return sorted(compress(points, kept), key=lambda point: point.values(objectives[1:]))
 
 
 def _frame(rows: list[dict[str, Any]], columns: list[str]) -> "pd.DataFrame":

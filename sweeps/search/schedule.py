@@ -135,7 +135,7 @@ class Schedule:
         job = self.config.job(
             candidate.architecture.replace(train=candidate.recipe), "confirmation"
         )
-        return job.model_copy(update={"seed": seeds[0]})
+        return job.model_copy(update={"seed": seeds[0], "analyzed": entry.model not in begun})
 
     def owed(self, results: Results) -> list[tuple[Entry, list[int]]]:
         """The finalists that lack seeds, each with those seeds."""

@@ -32,7 +32,8 @@ def size_variants(config: SweepConfig, tokens: int, prices: Prices) -> list[Vari
     def measure(spec: Architecture) -> float:
         return prices.of(spec)[match]
 
-    target, models = measure(sized[0].architecture), {}
+    target = measure(sized[0].architecture)
+    models: dict[str, Variant] = {}
     for variant in sized:
         hidden = not variant.sets("expansion", "units", "ff_expansion", "ff_units")
         spec = resize(variant.architecture, measure, target, hidden=hidden)
@@ -76,7 +77,7 @@ class AblationSchedule:
             for model, variant in self._variants.items():
                 if (model, seed) not in started:
                     job = self.config.job(variant.architecture, "ablation")
-                    return job.model_copy(update={"seed": seed})
+                    return job.model_copy(update={"seed": seed, "analyzed": index == 0})
         return None
 
     def confirmation_step(self, results: Results, seconds_left: float) -> None:

@@ -31,3 +31,15 @@ def shortfalls(rows: Rows) -> list[float]:
     """Each row's error over the lowest among the rows that cost no more. It is 1 on the front."""
     values = np.maximum(rows, _LOWEST)
     return [row[0] / values[(values[:, 1:] <= row[1:]).all(axis=1), 0].min() for row in values]
+
+
+def hypervolumes(rows: Rows, among: Rows) -> list[float]:
+    """After each row in turn, the share that they hold of the hypervolume of `among`."""
+    whole = np.log(np.maximum(among, _LOWEST))
+    corner, front, shares = whole.max(axis=0) + _MARGIN, whole[:0], []
+    total = moocore.hypervolume(whole, ref=corner)
+    for row in rows:
+        front = np.vstack([front, np.log(np.maximum(row, _LOWEST))])
+        front = front[moocore.is_nondominated(front)]
+        shares.append(float(moocore.hypervolume(front, ref=corner) / total))
+    return shares

@@ -97,10 +97,11 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     site = tmp_path / "site"
     (wheel,) = tmp_path.glob("*.whl")
     python("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel, check=True)
-    brief = ["--set", "search.trials=2", "--set", "train.epochs=1", "--json"]
+    brief = ["--set", "search.trials=2", "--set", "train.epochs=1", "--set", "confirm=no", "--json"]
     environment = os.environ | {"PYTHONPATH": str(site)}
     done = python(site / "bin" / "branchsweep", "demo", *brief, cwd=tmp_path, env=environment)
     assert done.returncode == 0, done.stderr
     assert "synthetic" in done.stderr
     assert json.loads(done.stdout)["front"]
+    assert (tmp_path / "runs/synthetic-demo/dashboard.html").is_file()
     assert str(site) in (tmp_path / "runs/synthetic-demo/resolved.yaml").read_text()

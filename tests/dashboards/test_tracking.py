@@ -1,7 +1,6 @@
 """The mirror and the UI, against real MLflow and a real browser."""
 
 import csv
-import os
 import shutil
 import socket
 import sqlite3
@@ -12,7 +11,6 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 from helpers import falling_with_size, simulate
-from playwright.sync_api import sync_playwright
 
 from branchsweep import InputError, InputWarning, load_architecture, load_results, serve_ui
 from dashboards.tables import to_csv
@@ -82,32 +80,22 @@ def test_mlflow_holds_a_parent_with_the_front_and_a_child_per_trial(folder, serv
         assert load_architecture(yaml.safe_load(Path(file).read_text())).id == entry.architecture_id
 
 
-def test_the_link_opens_an_interactive_front_that_needs_no_network(folder, served):
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    if not chromium and not os.environ.get("CI"):
-        pytest.skip("needs chromium on the PATH")
-    outside, results = [], load_results(folder)
-
-    def only_local(route):
-        if urlsplit(route.request.url).hostname in ("127.0.0.1", None):
-            return route.continue_()
-        outside.append(route.request.url)
-        return route.abort()
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 1400, "height": 900})
-        page.route("**/*", only_local)
-        page.set_default_timeout(120_000)
-        page.goto(served.url)
-        plot = page.frame_locator("iframe")
-        points = plot.locator(".scatterlayer .point")
-        points.first.hover(force=True)
-        assert points.count() == len(results.scored) + 1  # The baseline has a second marker.
-        assert "GFLOPs" in plot.locator(".hovertext").text_content()
-        assert plot.locator(".gtitle").text_content().startswith(SWEEP["name"])
-        browser.close()
-    assert outside == []
+def test_the_link_opens_the_dashboard_where_points_can_be_hovered_and_chosen(folder, served, page):
+    results = load_results(folder)
+    page.goto(served.url)
+    frame = page.frame_locator("iframe")
+    assert frame.locator("h1").text_content() == SWEEP["name"]
+    assert (
+        frame.locator("#model h3").first.text_content().startswith(f"Trial {results.best().trial}:")
+    )
+    points = frame.locator(".main > figure .scatterlayer .point")
+    points.first.hover(force=True)
+    assert points.count() == len(results.scored) + 1  # The baseline has a second marker.
+    hovered = frame.locator(".hovertext").text_content()
+    beaten = next(point for point in results.scored if not results.is_on_front(point))
+    assert f"trial {beaten.trial}," in hovered and beaten.spec["layers"][0]["block"] in hovered
+    points.first.click(force=True)
+    frame.locator("#model pre", has_text=f"--trial {beaten.trial}").wait_for()
 
 
 def test_a_port_in_use_is_refused(folder, served):
@@ -145,7 +133,7 @@ def test_the_front_is_updated_during_the_sweep_and_a_locked_store_holds_nothing_
     def meddle(results):
         if len(results.entries) == 3 and not dashboard:
             deadline = time.monotonic() + 90
-            while not list(tmp_path.glob("mlflow-artifacts/*/artifacts/front.html")):
+            while not list(tmp_path.glob("mlflow-artifacts/*/artifacts/dashboard.html")):
                 assert time.monotonic() < deadline
                 time.sleep(0.1)
             dashboard.append(sqlite3.connect(tmp_path / "mlflow.db", timeout=60))

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from helpers import COMMAND, cli, cli_json, write_manifest, write_sweep
 
-from branchsweep import InputError, load_results
+from branchsweep import InputError, load_analysis, load_results
 from dashboards.tracking.mirror import MlflowClient
 
 FRAGILE = """
@@ -237,6 +237,12 @@ def test_a_sweep_stops_trials_early_and_confirms_its_front(confirmed):
     assert len(runs) == 1 + 6 + len({row["job"] for row in repeats})
     key = "confirmed.cer" if point["mode"] == "full" else "cgmlp_only.confirmed.cer"
     assert point["cer"] in [run.data.metrics.get(key) for run in runs]
+    analyses = [load_analysis(file) for file in home.glob("runs/tiny/jobs/*/analysis.json")]
+    assert (
+        sorted(one.id for one in analyses)
+        == sorted({r["job"]: r["id"] for r in repeats}.values())[::2]
+    )
+    assert "substitutions" in (home / "runs/tiny/dashboard.html").read_text()
     changed = cli("run", "sweep.yaml", "--set", "data.test=train.jsonl", cwd=home, status=2)
     assert "data.test" in changed.stderr.split("other settings")[1]
 

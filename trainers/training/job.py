@@ -25,11 +25,12 @@ class Job(Record):
     seed: Seed
     epochs: Count
     purpose: Purpose
+    analyzed: bool = False  # Whether it leaves an analysis. No part of the id either.
 
     @property
     def id(self) -> str:
         usage = self.architecture.model_dump(include={"mode", "head"})
-        rest = self.model_dump(mode="json", exclude={"architecture", "epochs"})
+        rest = self.model_dump(mode="json", exclude={"architecture", "epochs", "analyzed"})
         return digest([self.architecture.id, usage, rest])
 
 

@@ -9,6 +9,8 @@ import torch
 
 from search_space.specs.architecture import Mode
 from search_space.storage import write_text
+from trainers.analysis.report import ANALYSIS
+from trainers.analysis.run import analyze_finalist
 from trainers.data.dataset import Dataset
 from trainers.models.folder import save_model
 from trainers.training.hypotheses import HYPOTHESES
@@ -76,5 +78,7 @@ def _conclude(trainer: Trainer, folder: Path) -> Outcome:
             if split != "dev" and mode == spec.mode:
                 tests[split.removeprefix("test/")] = score(references, hypotheses)
     write_text(folder / HYPOTHESES, "".join(lines))
+    if job.analyzed:
+        analyze_finalist(trainer.model, data.dev).save(folder / ANALYSIS)
     save_model(trainer.model, folder, normalize_text=data.normalize_text)
     return Outcome(curve=tuple(trainer.curve), tests=tests, counts=counts)

@@ -1,0 +1,58 @@
+"""How the search went."""
+
+from html import escape
+from itertools import accumulate
+
+from dashboards.figures.style import Figure, axis, marker
+from sweeps.ledger.results import Results
+from sweeps.stats.fronts import hypervolumes
+from sweeps.stats.intervals import rank_agreement
+
+
+def hypervolume_figures(sweeps: dict[str, Results]) -> list[Figure]:
+    """All in the first one's objectives, and against the front of them all."""
+    names = next(iter(sweeps.values())).objectives
+    among, data = [p.values(names) for one in sweeps.values() for p in one.searched], []
+    for index, (name, results) in enumerate(sweeps.items()):
+        ended = [e for e in results.entries if e.ended and e.outcome.curve and not e.is_repeat]
+        ended.sort(key=lambda entry: entry.ended or 0)
+        spent = accumulate(entry.outcome.curve[-1].seconds / 60 for entry in ended)
+        minutes = dict(zip((entry.id for entry in ended), spent, strict=True))
+        if points := sorted(results.searched, key=lambda point: minutes[point.job]):
+            data.append(
+                {
+                    "x": [minutes[point.job] for point in points],
+                    "y": hypervolumes([point.values(names) for point in points], among),
+                    "name": escape(name),
+                    "mode": "lines+markers",
+                    "marker": marker(index) | {"size": 5},
+                    "line": {"shape": "hv"},
+                }
+            )
+    layout = {
+        "xaxis": axis("Minutes of training, over all workers", rangemode="tozero"),
+        "yaxis": axis("Share of the final hypervolume", tickformat=".0%"),
+        "showlegend": len(sweeps) > 1,
+    }
+    caption = "In log error and log cost, by one seed. If it still rises, more trials should help."
+    return [Figure("Hypervolume over time", caption, data, layout)] if data else []
+
+
+def rung_figures(results: Results) -> list[Figure]:
+    error, data = results.objectives[0], []
+    points = [point for point in results.searched if point.mode == "full"]
+    late = [getattr(point, error) for point in points]
+    for index, rung in enumerate(results.facts["budgets"][:-1]):
+        early = [point.entry.errors_after(rung, error)["full"] for point in points]
+        if tau := rank_agreement(early, late):
+            name = "epoch {}: tau {:.2f} ({:.2f} to {:.2f})".format(rung, *tau)
+            look = {"mode": "markers", "marker": marker(index), "name": name}
+            data.append(
+                {"x": early, "y": late, "text": [f"trial {p.trial}" for p in points]} | look
+            )
+    layout = {
+        "xaxis": axis(f"{error.upper()} at the rung", tickformat=".0%"),
+        "yaxis": axis(f"Final {error.upper()}", tickformat=".0%"),
+    }
+    caption = "Kendall's tau with its 95% interval, over the trials that ran every epoch."
+    return [Figure("Did the rungs predict the end?", caption, data, layout)] if data else []

@@ -1,0 +1,53 @@
+"""The page of one sweep or ablation."""
+
+from pathlib import Path
+
+from dashboards import comparisons, phrases
+from dashboards.figures.differences import difference_figures
+from dashboards.figures.factors import factor_figures
+from dashboards.figures.front import front_figure, key_of, shown_points
+from dashboards.figures.search import hypervolume_figures, rung_figures
+from dashboards.pages.models import model_panel
+from dashboards.pages.render import render
+from search_space.storage import digest, write_text
+from sweeps.ledger.results import Results
+
+DASHBOARD = "dashboard.html"
+
+
+def state_of(results: Results) -> str:
+    """It changes when the page would, and not with each epoch of a running trial."""
+    ended = [(e.id, e.status, e.job["epochs"]) for e in results.entries if e.status != "running"]
+    facts = [results.facts.get(key) for key in ("config", "ending", "rtf", "baseline_models")]
+    return digest([results.status, str(results.folder), ended, facts])
+
+
+def write_dashboard(results: Results) -> Path:
+    """Bring the page in the sweep's folder up to date."""
+    path, stamp = results.folder / DASHBOARD, f"<!-- {state_of(results)} -->\n"
+    if not path.is_file() or not path.read_bytes().endswith(stamp.encode()):
+        write_text(path, dashboard_page(results) + stamp)
+    return path
+
+
+def dashboard_page(results: Results) -> str:
+    models = {key_of(point): model_panel(point, results) for point in shown_points(results)}
+    pick = results.best() if results.scored else None
+    first = key_of(pick) if pick else next(iter(models), None)
+    splits = comparisons.splits_of(results)
+    return render(
+        "dashboard.html",
+        title=results.name,
+        results=results,
+        phrases=phrases,
+        key_of=key_of,
+        pick=pick,
+        front=front_figure(results),
+        differences=difference_figures(results) if splits else [],
+        tables={split: comparisons.cells(results, split) for split in splits},
+        notes=comparisons.notes(results) if splits else [],
+        factors=factor_figures(results),
+        search=[*hypervolume_figures({results.name: results}), *rung_figures(results)],
+        failed=[entry for entry in results.entries if entry.outcome.error],
+        models={"first": first, "all": models},
+    )

@@ -1,0 +1,66 @@
+"""What the page shows of the model that is clicked."""
+
+import json
+import shlex
+from functools import lru_cache
+from typing import Any
+
+from dashboards.figures.analysis import analysis_figures
+from dashboards.figures.style import LIGHT, block_color
+from dashboards.phrases import describe_point
+from search_space.cost import cost
+from search_space.inputs.document import dump_yaml
+from search_space.inputs.errors import InputError
+from sweeps.ledger.points import Point
+from sweeps.ledger.results import Results
+from sweeps.ledger.store import Ledger
+from trainers.analysis.report import ANALYSIS, Analysis, load_analysis
+
+
+def analysis_panel(analysis: Analysis) -> dict[str, Any]:
+    worst = [row.model_dump() for row in analysis.errors.worst] if analysis.errors else []
+    left_out = (f"No {name.replace('_', ' ')}: {why}." for name, why in analysis.left_out.items())
+    sample = f"From {analysis.data.utterances:,} of {analysis.data.available:,} utterances."
+    notes = [sample, *left_out, *analysis.notes]
+    return {"figures": list(analysis_figures(analysis)), "worst": worst, "notes": " ".join(notes)}
+
+
+@lru_cache(maxsize=16_384)
+def _build(spec_json: str, seconds: float) -> dict[str, Any]:
+    """Kept, since the page is written again after each trial."""
+    spec = json.loads(spec_json)
+    blocks = [layer["block"] for layer in spec["layers"]]
+    labels = ["{kind} stem, rate {rate}".format(**spec["stem"]), *blocks, "head"]
+    colors = [LIGHT, *map(block_color, blocks), LIGHT]
+    try:
+        counted = cost(spec, seconds)
+        parts = counted.stem + counted.other, *counted.layers, counted.head
+        flops = [part and part.flops for part in parts]
+    except InputError:  # A user's block, in a process that has not loaded its plugin.
+        flops = [None] * len(labels)
+    return {"parts": list(zip(labels, colors, flops, strict=True)), "yaml": dump_yaml(spec)}
+
+
+def model_panel(point: Point, results: Results) -> dict[str, Any]:
+    command = ["branchsweep", "best", str(results.folder), "--trial", str(point.trial)]
+    command += ["--mode", point.mode] * (point.mode != "full")
+    error = results.objectives[0]
+    curves = {
+        f"seed {entry.job['seed']}": [
+            round(getattr(scores, error), 4)
+            for epoch in entry.outcome.curve
+            for mode, scores in epoch.dev.items()
+            if mode == point.mode
+        ]
+        for entry in point.repeats or [point.entry]
+    }
+    files = (Ledger(results.folder).job_folder(entry.id) / ANALYSIS for entry in point.repeats)
+    file = next((file for file in files if file.is_file()), None)
+    return _build(json.dumps(point.spec), results.audio_seconds) | {
+        "title": f"Trial {point.trial}: {results.title_of(point.entry)}, {point.mode}",
+        "summary": describe_point(point, results),
+        "command": shlex.join([*command, "-o", "model.yaml"]),
+        "metric": f"Dev {error.upper()}",
+        "curves": curves,
+        "analysis": file and analysis_panel(load_analysis(file)),
+    }

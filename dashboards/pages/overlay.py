@@ -1,0 +1,51 @@
+"""Several sweeps on one page."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dashboards import phrases
+from dashboards.figures.front import fronts_figure
+from dashboards.figures.search import hypervolume_figures
+from dashboards.pages.render import render
+from search_space.inputs.errors import InputError, warn
+from search_space.storage import write_text
+from sweeps.ledger.results import Results, load_results
+
+Folder = str | os.PathLike[str]
+
+
+def _check_comparable(sweeps: dict[str, Results]) -> list[str]:
+    """Refuse what cannot share axes, and return the other differences."""
+    (leader, first), cautions = next(iter(sweeps.items())), []
+    for name, results in sweeps.items():
+        if not results.scored:
+            raise InputError(f"{name}: has no results yet")
+        if results.audio_seconds != first.audio_seconds:
+            raise InputError(f"{name}: its costs are for other audio_seconds than {leader}'s")
+        if "rtf" in first.objectives and "rtf" not in results.objectives:
+            raise InputError(f"{name}: has no rtf. The first sweep sets the axes, so put it first.")
+        if results.facts.get("fingerprint") != first.facts.get("fingerprint"):
+            cautions.append(f"{name} has other data than {leader}, so errors may not compare.")
+        if results.facts["config"]["train"] != first.facts["config"]["train"]:
+            cautions.append(f"{name} has another recipe than {leader}.")
+    return cautions
+
+
+def compare_sweeps(folders: Sequence[Folder], out: Folder = "compare.html") -> dict[str, Any]:
+    """Write a page that overlays the sweeps' fronts, in the first one's objectives."""
+    sweeps = {os.fspath(folder): load_results(folder) for folder in folders}
+    if len(sweeps) < 2:
+        raise InputError("expected at least two different folders to compare")
+    for caution in (cautions := _check_comparable(sweeps)):
+        warn(caution)
+    figures = [fronts_figure(sweeps), *hypervolume_figures(sweeps)]
+    values = {"sweeps": sweeps, "figures": figures, "cautions": cautions, "phrases": phrases}
+    write_text(Path(out), render("overlay.html", title="Sweeps compared", **values))
+    rows = [
+        {"folder": folder, "name": one.name, "best": one.best().front_row()}
+        | {"front": one.front_rows()}
+        for folder, one in sweeps.items()
+    ]
+    return {"page": os.fspath(out), "sweeps": rows, "cautions": cautions}

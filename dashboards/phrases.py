@@ -1,0 +1,72 @@
+"""Results in words, for the terminal and the pages alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dashboards.comparisons import label_of
+from sweeps.config.costs import COSTS, describe_costs
+from sweeps.ledger.points import Point
+from sweeps.ledger.results import Results
+
+
+def compare(point: Point, baseline: Point, results: Results) -> str:
+    """Such as `WER 1.2 points lower, at 0.45 times the GFLOPs`."""
+    error, cost = results.objectives[:2]
+    gap = 100 * (getattr(point, error) - getattr(baseline, error))
+    ratio = getattr(point, cost) / getattr(baseline, cost)
+    difference = f"{error.upper()} {abs(gap):.1f} points {'higher' if gap > 0 else 'lower'}"
+    if paired := point.minus(baseline, error):
+        _, low, high = paired.interval
+        difference += f" (95%: {100 * low:+.1f} to {100 * high:+.1f})"
+    return f"{difference}, at {ratio:.2f} times the {COSTS[cost]}"
+
+
+def rate_with_interval(rates: Mapping[str, Any], error: str) -> str:
+    """Such as `21.0% (15.2-27.9)`."""
+    low, high = (100 * rates[f"{error}_{end}"] for end in ("low", "high"))
+    return f"{rates[error]:.1%} ({low:.1f}-{high:.1f})"
+
+
+def describe_status(results: Results) -> str:
+    statuses = [
+        "stopped early" if entry.status == "stopped" else results.status_of(entry)
+        for entry in results.entries
+        if not entry.is_repeat
+    ]
+    statuses += ["retrained" for e in results.entries if e.is_repeat and e.status == "completed"]
+    counts = ", ".join(f"{statuses.count(name)} {name}" for name in dict.fromkeys(statuses))
+    ending = f"; {results.facts['ending']}" if results.facts["ending"] else ""
+    return f"{results.name}: {results.status}, {counts or 'no trials'}{ending}"
+
+
+def describe_point(point: Point, results: Results) -> str:
+    error, *costs = results.objectives
+    rates = f"{getattr(point, error):.1%} after {len(point.entry.outcome.curve)} epochs"
+    if point.repeats:
+        tests = (f", {name} {rate_with_interval(one, error)}" for name, one in point.tests.items())
+        rates = rate_with_interval(point.front_row(), error) + "".join(tests)
+    known = {name: cost for name in (*costs, "params") if (cost := getattr(point, name))}
+    return f"Dev {error.upper()} {rates}; {describe_costs(known)}"
+
+
+def describe_certainty(pick: Point, results: Results) -> str:
+    if not pick.repeats:
+        return "Not confirmed: this is one seed, and the best of many is partly luck."
+    text = f"{pick.seeds} fresh seeds, 95% intervals. Dev steered the choice. "
+    if ties := results.ties(pick):
+        cheapest = f"trial {ties[0].trial} ({ties[0].mode}): {compare(ties[0], pick, results)}"
+        return (
+            f"{text}{len(ties)} cheaper finalist(s) are not shown to be worse, down to {cheapest}."
+        )
+    return f"{text}No cheaper finalist comes close enough to take in its place."
+
+
+def describe_verdicts(results: Results) -> str:
+    if not results.compared:
+        return "The comparisons come when every training has ended."
+    rows = [row for row in results.compared if row.split == "dev"]
+    return "Against the baseline, on dev. " + " ".join(
+        f"{verdict.title()}: {'; '.join(names)}."
+        for verdict in ("better", "worse", "equivalent", "unclear")
+        if (names := [label_of(row) for row in rows if row.verdict == verdict])
+    )

@@ -1,0 +1,36 @@
+"""How much a factor moves the error once cost is allowed for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+from sweeps.stats.intervals import ALPHA, Interval
+
+_FEWEST = 8
+
+
+def effect_at_equal_cost(
+    errors: Sequence[float], costs: Sequence[float], factor: Sequence[float]
+) -> Interval | None:
+    """The change in log error per unit of `factor`, by least squares beside log cost.
+
+    The variance is HC3 (MacKinnon and White, 1985), since poor models scatter more. None if the
+    trials are too few, or the estimate would rest on a single one.
+    """
+    count = len(errors)
+    if count < _FEWEST:
+        return None
+    logs = np.log(np.maximum(errors, 1e-3))
+    known = np.column_stack([np.ones(count), np.log(costs)])
+    design = np.column_stack([known, factor])
+    if (rank := int(np.linalg.matrix_rank(design))) == np.linalg.matrix_rank(known):
+        return None
+    inverse = np.linalg.pinv(design)
+    leverage = (design * inverse.T).sum(axis=1)
+    if leverage.max() > 0.99:
+        return None
+    weights = inverse @ logs
+    error = np.linalg.norm(inverse[-1] * (logs - design @ weights) / (1 - leverage))
+    margin = float(-stdtrit(count - rank, ALPHA / 2) * error)
+    return Interval(float(weights[-1]), weights[-1] - margin, weights[-1] + margin)
