@@ -5,7 +5,7 @@ name: an4
 seed: 0
 data:
   train: an4                # the folder that holds etc/ and wav/
-  # test: an4               # scored by `branchsweep train`, never by the search
+  # test: an4               # scored for finalists, and never steers the search
 space:
   width: [64, 96]
   depth: {min: 2, max: 4}
@@ -16,4 +16,6 @@ space:
 objectives: [wer, gflops]
 limits: {max_gflops: 0.55}
 search: {strategy: auto, trials: 20}
-train: {epochs: 10, lr: 5e-3, dropout: 0.0}   # sized for two cores
+# These two are sized for two cores.
+confirm: {seeds: 3, max_models: 5}
+train: {epochs: 8}

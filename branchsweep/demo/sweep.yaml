@@ -6,10 +6,11 @@ data:
   test: synthetic_speech/test.jsonl
 space:
   width: [48, 64]
-  depth: [2, 3]
+  depth: 2
   stem: {kind: [conv1d, conv2d, separable], rate: [4, 8], channels: 16}
   block: [attention, cgmlp, parallel_concat, parallel_weighted, conformer]
   kernel: 15
   branch_dropout: [0.0, 0.5]
-search: {strategy: random, trials: 8}
-train: {epochs: 10, batch_seconds: 15, lr: 6e-3, dropout: 0.0}
+search: {strategy: random, trials: 6}
+confirm: {max_models: 4}
+train: {epochs: 7, batch_seconds: 15, lr: 6e-3, dropout: 0.0}

@@ -1,10 +1,19 @@
 """A model's analyses."""
 
 from collections.abc import Iterator, Sequence
-from html import escape
 from typing import Any
 
-from dashboards.figures.style import BLUE, GREY, ORANGE, Figure, Trace, axis, block_color, marker
+from dashboards.figures.style import (
+    BLUE,
+    GREY,
+    ORANGE,
+    Figure,
+    Trace,
+    axis,
+    block_color,
+    escape,
+    marker,
+)
 from trainers.analysis import report
 from trainers.analysis.report import Analysis, Spread
 

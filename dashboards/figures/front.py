@@ -1,11 +1,21 @@
 """Error against cost, for one sweep or several."""
 
 from collections.abc import Sequence
-from html import escape
 from itertools import groupby
 from typing import Any
 
-from dashboards.figures.style import BLUE, GREY, LIGHT, ORANGE, Figure, Trace, axis, bars, marker
+from dashboards.figures.style import (
+    BLUE,
+    GREY,
+    LIGHT,
+    ORANGE,
+    Figure,
+    Trace,
+    axis,
+    bars,
+    escape,
+    marker,
+)
 from sweeps.config.costs import COSTS
 from sweeps.ledger.points import Point
 from sweeps.ledger.results import Results

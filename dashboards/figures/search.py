@@ -1,9 +1,8 @@
 """How the search went."""
 
-from html import escape
 from itertools import accumulate
 
-from dashboards.figures.style import Figure, axis, marker
+from dashboards.figures.style import Figure, axis, escape, marker
 from sweeps.ledger.results import Results
 from sweeps.stats.fronts import hypervolumes
 from sweeps.stats.intervals import rank_agreement

@@ -1,8 +1,8 @@
 """What all figures share. They are plain data in plotly's schema, which is far quicker to build."""
 
+import html
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from html import escape
 from typing import Any
 
 from sweeps.stats.intervals import Interval
@@ -41,6 +41,11 @@ class Figure:
     caption: str
     data: list[Trace]
     layout: dict[str, Any] = field(default_factory=dict)
+
+
+def escape(text: str) -> str:
+    """Plotly reads tags in text, and does not know `&quot;`."""
+    return html.escape(text, quote=False)
 
 
 def block_color(block: str) -> str:

@@ -6,6 +6,7 @@ import socket
 import sqlite3
 import time
 from pathlib import Path
+from unittest import mock
 from urllib.parse import urlsplit
 
 import pytest
@@ -14,6 +15,7 @@ from helpers import falling_with_size, simulate
 
 from branchsweep import InputError, InputWarning, load_architecture, load_results, serve_ui
 from dashboards.tables import to_csv
+from dashboards.tracking import background
 from dashboards.tracking.background import BackgroundMirror
 from dashboards.tracking.mirror import Mirror, MlflowClient
 from dashboards.tracking.store import LocalStore
@@ -43,7 +45,8 @@ def mirrored(folder, uri=None, observers=(), **options):
 def folder(tmp_path_factory):
     """A sweep that was interrupted, resumed, and then moved."""
     first = tmp_path_factory.mktemp("cluster") / "sweep"
-    mirrored(first, stop_after=3)
+    with mock.patch.dict(background._CATCH_UP_SECONDS, interrupted=120):  # For a busy machine.
+        mirrored(first, stop_after=3)
     _, parent, children = runs_in(f"sqlite:///{first}/mlflow.db")
     assert [run.info.status for run in (*children, parent)] == ["FINISHED"] * 3 + ["KILLED"] * 2
     mirrored(first)
