@@ -13,4 +13,4 @@ space:
   branch_dropout: [0.0, 0.5]
 search: {strategy: random, trials: 6}
 confirm: {max_models: 4}
-train: {epochs: 7, batch_seconds: 15, lr: 6e-3, dropout: 0.0}
+train: {epochs: 10, batch_seconds: 15, lr: 6e-3, dropout: 0.0}

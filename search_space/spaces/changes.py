@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from search_space.inputs.errors import unknown
 from search_space.inputs.schema import Record
-from search_space.spaces.choices import field_names, read_options
+from search_space.spaces.choices import field_names, is_range, read_options
 from search_space.spaces.space import MODEL_KEYS
 from search_space.specs.architecture import Architecture, Depth
 from search_space.specs.frontend import FRONTENDS
@@ -31,7 +31,7 @@ def dotted(changes: Mapping[Any, Any]) -> dict[str, Any]:
 
     def walk(data: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         for key, value in data.items():
-            if isinstance(value, Mapping) and value:
+            if isinstance(value, Mapping) and value and not is_range(value):
                 yield from walk(value, f"{prefix}{key}.")
             else:
                 yield f"{prefix}{key}", value
@@ -50,7 +50,7 @@ def apply_changes(spec: Architecture, changes: Changes) -> Architecture:
     layer_keys = field_names(BLOCKS)
     for key, value in changes.items():
         section, _, inner = key.partition(".")
-        if isinstance(value, list | tuple) and key != "layers":
+        if is_range(value) or (isinstance(value, list | tuple) and key != "layers"):
             raise ValueError(f"{key}: expected one value. Several make a `grid`.")
         if section in _PARTS or (section in ("layers", "train") and inner):
             sections[section][inner or "kind"] = value
@@ -60,7 +60,7 @@ def apply_changes(spec: Architecture, changes: Changes) -> Architecture:
             every_layer[key] = value
         else:
             valid = ["width", "depth", "layers", "stem", *MODEL_KEYS, *layer_keys, "train"]
-            raise ValueError(unknown("key", section, valid))
+            raise ValueError(unknown("key", key, valid))
 
     usual = Architecture(width=spec.width, stem=spec.stem, layers=spec.layers)
     fields = dict(spec) | whole | {"train": dict(spec.train) | sections["train"]}

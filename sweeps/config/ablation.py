@@ -1,8 +1,10 @@
 """The `ablation` section of a sweep file, and the variants that it stands for."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,10 +16,11 @@ from pydantic import (
     model_validator,
 )
 
-from search_space.inputs.document import dump_yaml, list_problems
+from search_space.inputs.document import list_problems
 from search_space.inputs.errors import FieldError, KeyPath, warn
 from search_space.inputs.schema import Record, as_list, one_of
 from search_space.spaces.changes import Changes, apply_changes, dotted
+from search_space.spaces.choices import Range, is_range
 from search_space.specs.architecture import Architecture
 from sweeps.config.baselines import read_baseline
 from trainers.training.choices import RecipeChoices
@@ -43,7 +46,7 @@ class Variant:
 
 
 def _read_architecture(value: Any, info: ValidationInfo) -> Any:
-    return read_baseline(value, info).architecture if isinstance(value, str) else value
+    return read_baseline(value, info).architecture if isinstance(value, str | Path) else value
 
 
 def _check_margin(margin: float) -> float:
@@ -54,8 +57,20 @@ def _check_margin(margin: float) -> float:
 
 def describe(changes: Changes) -> str:
     """Such as `block=cgmlp, stem.rate=8`."""
-    texts = (dump_yaml({"": [value]}).partition("[")[2][:-2] for value in changes.values())
-    return ", ".join(f"{k}={text}".replace("'", "") for k, text in zip(changes, texts, strict=True))
+    texts = (json.dumps(value, ensure_ascii=False, default=str) for value in changes.values())
+    return ", ".join(f"{k}={text}".replace('"', "") for k, text in zip(changes, texts, strict=True))
+
+
+def _list_options(grid: dict[str, Any]) -> dict[str, Any]:
+    listed = {}
+    for key, raw in grid.items():
+        if is_range(raw):
+            span = Range.model_validate(raw)
+            raw = span.values(whole=span.min.is_integer() and span.max.is_integer())
+        listed[key] = as_list(raw)
+        if not listed[key]:
+            raise FieldError((key,), "expected at least one value")
+    return listed
 
 
 class Ablation(Record):
@@ -66,7 +81,7 @@ class Ablation(Record):
     variants: Annotated[dict[str, _Section], BeforeValidator(lambda value: value or {})] = Field(
         default_factory=dict
     )
-    grid: _Section = Field(default_factory=dict)
+    grid: Annotated[_Section, AfterValidator(_list_options)] = Field(default_factory=dict)
     each_layer: _Section = Field(default_factory=dict)
     match: Annotated[_Match, one_of("cost", _Match)] | None = None
     margin: Annotated[float, Field(gt=0), AfterValidator(_check_margin)] | None = None
@@ -75,15 +90,14 @@ class Ablation(Record):
     def _check(self) -> Self:
         if BASELINE in self.variants:
             raise FieldError(("variants", BASELINE), "this name is taken. Choose another.")
-        for key, options in self.grid.items():
-            if options == []:
-                raise FieldError(("grid", key), "expected at least one value")
+        if not all(name.strip() for name in self.variants):
+            raise FieldError(("variants",), "each variant needs a name")
         return self
 
     def _listed(self) -> Iterator[tuple[KeyPath, str, Changes]]:
         for name, changes in self.variants.items():
             yield ("variants", name), name, changes
-        for values in product(*map(as_list, self.grid.values())) if self.grid else ():
+        for values in product(*self.grid.values()) if self.grid else ():
             cell = dict(zip(self.grid, values, strict=True))
             yield ("grid",), describe(cell), dotted(cell)
         for index in range(len(self.baseline.layers)) if self.each_layer else ():

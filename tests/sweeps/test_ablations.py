@@ -61,6 +61,10 @@ def test_a_grid_crosses_factors_and_each_layer_changes_one_at_a_time():
         "stem.rate=8, train.lr=0.005",
         "stem.rate=8, train.lr=0.001",
     ]
+    mixed = {"stem": [{"kind": "conv2d", "rate": 8}], "depth": {"min": "1", "max": "2"}}
+    assert list(variants(grid=mixed))[1:] == [
+        f"stem={{kind: conv2d, rate: 8}}, depth={n}" for n in (1, 2)
+    ]
     with pytest.warns(InputWarning, match="'layers.1.block=conformer' is left out"):
         in_turn = variants(each_layer={"block": "conformer"})
     assert [spec.name[:3] for spec in in_turn.values()] == ["WCW", "CCW", "WCC"]
