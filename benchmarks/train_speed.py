@@ -34,7 +34,7 @@ from search_space.importers.encoder import open_config
 from search_space.modules.encoder import Encoder
 from search_space.specs.architecture import Architecture
 from search_space.specs.head import Head
-from trainers.models.ctc import CtcHead, ctc_loss
+from trainers.models.heads.ctc import CtcHead, ctc_loss
 from trainers.training.devices import autocast, keep_freed_memory
 
 TOKENS = 30

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from branchsweep.cli.output import err, progress_bar
-from branchsweep.cli.progress import SweepProgress, print_epoch
+from branchsweep.cli.progress import SweepProgress, print_epoch, print_pretraining_epoch
 from branchsweep.cli.views import print_plan
-from search_space.inputs.errors import InputError
+from search_space.inputs.errors import FieldError, InputError
+from search_space.specs.architecture import Architecture
 from search_space.specs.files import ArchitectureSource, load_architecture
+from search_space.specs.head import check_head_streams
 from sweeps.config.sweep import SweepConfig, SweepSource, load_sweep
 from sweeps.ledger.results import Results, load_results
 
@@ -91,19 +93,12 @@ def validate_sweep(
     return validate(results, proxy, full, place, controls, run_sweep)
 
 
-def train(
+def _load_training(
     architecture: ArchitectureSource,
     config: SweepSource,
-    out: Folder,
-    *,
-    seed: int | None = None,
-    overrides: Sequence[str] = (),
-) -> dict[str, Any]:
-    """Train one architecture with a sweep's data and recipe, and save the model in `out`.
-
-    If `architecture` is a model folder, training starts from its weights. Returns the error rates
-    on dev, in the architecture's mode, and on any test sets.
-    """
+    seed: int | None,
+    overrides: Sequence[str],
+) -> tuple[Architecture, SweepConfig]:
     # The sweep file comes first, since its plugins may define the architecture's blocks.
     sweep = load_sweep(config, [*overrides, *([] if seed is None else [f"seed={seed}"])])
     spec = load_architecture(architecture)
@@ -124,6 +119,33 @@ def train(
             f"train.{key}: has several values, and the architecture records none. Choose one with "
             f"--set train.{key}=VALUE."
         )
+    return spec, sweep
+
+
+def train(
+    architecture: ArchitectureSource,
+    config: SweepSource,
+    out: Folder,
+    *,
+    seed: int | None = None,
+    overrides: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Train one architecture with a sweep's data and recipe, and save the model in `out`.
+
+    If `architecture` is a model folder, training starts from its weights. Returns the error rates
+    on dev, in the architecture's mode, and on any test sets.
+    """
+    spec, sweep = _load_training(architecture, config, seed, overrides)
+    head = spec.head
+    if head and "head" not in sweep.train.model_fields_set:
+        # The file's own head holds, unless the recipe names one.
+        own = {"head": head.kind} | ({"decoder": head.decoder} if head.decoder else {})
+        sweep = sweep.model_copy(update={"train": sweep.train.model_copy(update=own)})
+    if spec.chunk_frames:
+        try:
+            check_head_streams(sweep.train.head)
+        except FieldError as error:
+            raise InputError(f"train.head: {error}") from None
     epochs = sweep.job(spec, "train").epochs
     from sweeps.single import train_one
 
@@ -140,7 +162,38 @@ def train(
         report["test_wer"] = next(iter(outcome.tests.values())).wer
         report["tests"] = {name: score.model_dump() for name, score in outcome.tests.items()}
     return report | {
+        "head": sweep.train.head,
         "seed": sweep.seed,
         "epochs": len(outcome.curve),
         "train_seconds": last.seconds,
+    }
+
+
+def pretrain(
+    architecture: ArchitectureSource,
+    config: SweepSource,
+    out: Folder,
+    *,
+    seed: int | None = None,
+    overrides: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Pretrain an encoder as wav2vec 2.0 does, without transcripts, and save it in `out`.
+
+    Give that folder to `train` to fine-tune it. Returns the last epoch's losses and codebook use.
+    """
+    spec, sweep = _load_training(architecture, config, seed, overrides)
+    from sweeps.single import pretrain_one
+
+    settings = sweep.pretrain
+    curve, audio = pretrain_one(
+        spec,
+        sweep,
+        Path(out),
+        progress_bar(_FEATURES),
+        lambda curve: print_pretraining_epoch(curve, settings),
+    )
+    return {
+        **{"id": spec.id, "seed": sweep.seed, "epochs": len(curve), "audio": audio},
+        **curve[-1].model_dump(mode="json", exclude={"seconds"}),
+        **{"collapsed": curve[-1].has_collapsed(settings), "train_seconds": curve[-1].seconds},
     }

@@ -35,7 +35,7 @@ space:
   # expansion: [2, 4]
   # layers: {{0: {{block: [cgmlp, conformer]}}}}   # overrides by index; -1 is the last layer
 
-objectives: [wer, gflops]   # wer or cer, against one or two of gflops, params, memory, rtf
+objectives: [wer, gflops]   # wer or cer, against 1 or 2 of gflops, params, memory, rtf, latency_ms
 limits:
   max_gflops: 2.0           # per 10 s of audio; nothing dearer is trained
 

@@ -1,10 +1,12 @@
 """Parameters and FLOPs of a whole architecture, from formulas alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from search_space.inputs.errors import InputError
 from search_space.specs import tally
+from search_space.specs.architecture import Architecture
+from search_space.specs.chunks import Chunking
 from search_space.specs.files import ArchitectureSource, load_architecture
 from search_space.specs.layers import Layer
 from search_space.specs.tally import Tally
@@ -21,8 +23,8 @@ class Cost:
     frames: int  # After the stem.
     stem: Tally
     layers: tuple[Tally, ...]
-    other: Tally  # Positions, model-wide norms and the mask embedding.
-    head: Tally | None
+    other: Tally  # Positions, model-wide norms, the mask embedding and the wait for audio.
+    head: Tally | None  # With its decoder, if it has one.
 
     @property
     def encoder(self) -> Tally:
@@ -46,6 +48,11 @@ class Cost:
         return 4 * self.total.activations
 
     @property
+    def latency_ms(self) -> float:
+        """The longest wait from a sample to the frame that holds it, computing aside."""
+        return self.total.latency_ms
+
+    @property
     def total_parameters(self) -> int:
         return self.total.parameters
 
@@ -66,21 +73,43 @@ def cost(architecture: ArchitectureSource, seconds: float = DEFAULT_SECONDS) -> 
     if length < spec.stem.min_length:
         shortest = spec.stem.min_length / per_second
         raise InputError(f"seconds: this stem needs at least {shortest:g} s, got {seconds:g}")
-    frames = spec.stem.output_length(length)
+    frames, chunking = spec.frames(length), spec.chunking
     layers = zip(spec.layers, spec.attention_removed, strict=True)
+    as_run = (_without_attention(layer) if removed else layer for layer, removed in layers)
     norms = tally.norm(frames, width) * (spec.input_norm + spec.final_norm)
-    mask_embedding = Tally(parameters=width * spec.mask_embedding)
+    rest = Tally(parameters=width * spec.mask_embedding, latency_ms=_latency_ms(spec, seconds))
     return Cost(
         seconds=seconds,
         frames=frames,
-        stem=spec.stem.cost(length, spec.frontend.size, width),
-        layers=tuple(_layer_cost(layer, removed, frames, width) for layer, removed in layers),
-        other=spec.positions.cost(frames, width) + norms + mask_embedding,
-        head=spec.head.cost(frames, width) if spec.head else None,
+        stem=spec.stem.cost(length + spec.stem_delay, spec.frontend.size, width),
+        layers=tuple(layer_cost(layer, frames, width, chunking) for layer in as_run),
+        other=spec.positions.cost(frames, width, causal=bool(chunking)) + norms + rest,
+        head=spec.head.cost(frames, width, seconds) if spec.head else None,
     )
 
 
+@lru_cache(maxsize=4096)
+def _without_attention(layer: Layer) -> Layer:
+    return layer.without_attention()
+
+
+def _latency_ms(spec: Architecture, seconds: float) -> float:
+    """A model that does not stream waits for the whole utterance."""
+    if spec.chunk_frames:
+        chunk_seconds = spec.chunk_frames * spec.stem.stride / spec.frontend.steps_per_second
+        seconds = chunk_seconds + spec.frontend.lookahead_seconds
+    return round(1000 * seconds, 6)
+
+
 @lru_cache(maxsize=16_384)
-def _layer_cost(layer: Layer, attention_removed: bool, frames: int, width: int) -> Tally:
-    """Kept, because a search prices thousands of architectures made of the same few layers."""
-    return (layer.without_attention() if attention_removed else layer).cost(frames, width)
+def layer_cost(layer: Layer, frames: int, width: int, chunking: Chunking | None) -> Tally:
+    """Kept, because a search prices thousands of architectures made of the same few layers.
+
+    A streaming layer's FLOPs are those of running it chunk by chunk. It trains on whole utterances.
+    """
+    whole = layer.cost(frames, width)
+    if chunking is None:
+        return whole
+    chunked = layer.mixing_flops(chunking.views(frames), width)
+    flops = whole.flops - layer.mixing_flops([(frames, frames)], width) + chunked
+    return replace(whole, flops=flops, quadratic_flops=chunked if chunking.left is None else 0)

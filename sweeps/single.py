@@ -1,26 +1,46 @@
-"""Training one architecture on a sweep's data and recipe, without Ray."""
+"""Training or pretraining one architecture on a sweep's data and recipe, without Ray."""
 
 import json
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import filelock
 import torch
 
 from search_space.inputs.document import Document
 from search_space.inputs.errors import InputError, warn
+from search_space.inputs.schema import Record, Seed
 from search_space.specs.architecture import Architecture
 from search_space.specs.head import Head
 from search_space.storage import write_text
 from sweeps.config.changes import list_changes
 from sweeps.config.sweep import SweepConfig
-from trainers.data.dataset import Dataset, prepare_data
+from trainers.data.dataset import fingerprint_of, prepare_data
 from trainers.data.parallel import Progress
+from trainers.data.selection import Findings
+from trainers.pretraining.audio import load_audio
+from trainers.pretraining.config import Pretraining, PretrainingEpoch
+from trainers.pretraining.trainer import Pretrainer, run_pretraining
 from trainers.training.devices import best_device, keep_freed_memory
-from trainers.training.job import Job, Outcome
-from trainers.training.run import OnEpoch, has_progress, run_job
+from trainers.training.job import Outcome
+from trainers.training.loop import CHECKPOINT
+from trainers.training.recipe import Recipe
+from trainers.training.run import OnEpoch, run_job
 
 _LOCK = "train.lock"
+# Those of `train` that a pretraining takes over.
+_SHARED_KEYS = {"batch_seconds", "precision", "optimizer", "schedule", "warmup", "decay"}
+_SHARED_KEYS |= {"weight_decay", "max_grad_norm", "dropout", "branch_init_scale", "init"}
+
+
+class _PretrainingJob(Record):
+    architecture: Architecture
+    recipe: Recipe
+    seed: Seed
+    pretrain: Pretraining
 
 
 def train_one(
@@ -36,21 +56,46 @@ def train_one(
         data = prepare_data(config.data, config.train, inputs, progress)
     head = _settle_head(architecture.head, config.train.head_for(architecture, len(data.tokens)))
     job = config.job(architecture.replace(head=head), "train")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"{folder}: another process is training there") from None
-    with held:
-        _claim(folder, job, data)
-        device = torch.device("cpu") if config.resources.gpus_per_trial == 0 else best_device()
-        keep_freed_memory()
-        return run_job(job, data, folder, device, on_epoch)
+    with _claim(folder, job, data.fingerprint | {"test": data.test_fingerprint}):
+        return run_job(job, data, folder, _device(config), on_epoch)
+
+
+def pretrain_one(
+    architecture: Architecture,
+    config: SweepConfig,
+    folder: Path,
+    showing_progress: AbstractContextManager[Progress],
+    on_epoch: Callable[[Sequence[PretrainingEpoch]], None],
+) -> tuple[list[PretrainingEpoch], dict[str, Any]]:
+    """Pretrain into `folder`, and return the curve and what it learned from. It can resume."""
+    spec, settings, findings = architecture.replace(head=None), config.pretrain, Findings()
+    shared = config.job(spec, "train").recipe.model_dump(include=_SHARED_KEYS)
+    recipe = Recipe(**shared, epochs=settings.epochs, lr=settings.lr)
+    with showing_progress as progress:
+        examples = load_audio(config.data, settings, spec, progress, findings)
+    anywhere = settings.model_copy(update={"audio": ()})  # The audio counts by its content.
+    job = _PretrainingJob(architecture=spec, recipe=recipe, seed=config.seed, pretrain=anywhere)
+    with _claim(folder, job, fingerprint_of(examples)):
+        start = partial(Pretrainer, spec, settings, examples, recipe, config.seed, _device(config))
+        curve = run_pretraining(start, settings, folder, on_epoch)
+    notes = [note for note in findings.notes if note not in findings.cautions]
+    seconds = round(sum(example.seconds for example in examples), 2)
+    return curve, {"clips": len(examples), "seconds": seconds, "notes": notes}
+
+
+def _device(config: SweepConfig) -> torch.device:
+    keep_freed_memory()
+    return torch.device("cpu") if config.resources.gpus_per_trial == 0 else best_device()
 
 
 def _settle_head(recorded: Head | None, needed: Head) -> Head:
-    """Keep the architecture's own head, unless this data and recipe need another."""
+    """Keep the architecture's own outputs per frame, unless this recipe needs more."""
     if recorded is None:
+        return needed
+    if (recorded.kind, recorded.decoder) != (needed.kind, needed.decoder):
+        warn(
+            f"the architecture's {recorded.kind} head gives way to the recipe's {needed.kind} head"
+        )
         return needed
     if recorded.tokens != needed.tokens:
         warn(f"the head is resized from {recorded.tokens} tokens to this data's {needed.tokens}")
@@ -63,19 +108,33 @@ def _settle_head(recorded: Head | None, needed: Head) -> Head:
     return needed.model_copy(update={"outputs_per_frame": outputs})
 
 
-def _claim(folder: Path, job: Job, data: Dataset) -> None:
+@contextmanager
+def _claim(folder: Path, job: Record, data: Any) -> Iterator[None]:
     """Go on only in an empty folder, or one where no other job has finished an epoch."""
-    marker = folder / "job.json"
-    wanted = job.model_dump(mode="json") | {
-        "data": data.fingerprint | {"test": data.test_fingerprint}
-    }
-    if not marker.exists():
-        if any(path.name != _LOCK for path in folder.iterdir()):
-            raise InputError(f"{folder} is not empty. Choose another --out.")
-    elif has_progress(folder):
-        stored = json.loads(marker.read_bytes())
-        fingerprint = {"data": stored.pop("data")}
-        stored = Document(str(marker), stored).validate(Job).model_dump(mode="json") | fingerprint
-        if change := next(list_changes(stored, wanted), None):
-            raise InputError(f"{folder} holds another training ({change}). Choose another --out.")
-    write_text(marker, json.dumps(wanted))
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"{folder}: another process is training there") from None
+    with held:
+        marker, wanted = folder / "job.json", job.model_dump(mode="json") | {"data": data}
+        if not marker.exists():
+            if any(path.name != _LOCK for path in folder.iterdir()):
+                raise InputError(f"{folder} is not empty. Choose another --out.")
+        elif (folder / CHECKPOINT).exists() or (folder / "weights.safetensors").exists():
+            if change := _change(marker, job, wanted):
+                raise InputError(
+                    f"{folder} holds another training ({change}). Choose another --out."
+                )
+        write_text(marker, json.dumps(wanted))
+        yield
+
+
+def _change(marker: Path, job: Record, wanted: dict[str, Any]) -> str | None:
+    """The stored job is read again, so that keys added by later releases take their defaults."""
+    stored = json.loads(marker.read_bytes())
+    if ("pretrain" in stored) != ("pretrain" in wanted):
+        return "one is a pretraining, and the other is not"
+    data = {"data": stored.pop("data")}
+    stored = Document(str(marker), stored).validate(type(job)).model_dump(mode="json")
+    return next(list_changes(stored | data, wanted), None)

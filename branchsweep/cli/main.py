@@ -7,7 +7,17 @@ from typing import Any
 
 import typer
 
-from branchsweep.cli import analysis, blocks, data, importing, models, presets, results, sweeping
+from branchsweep.cli import (
+    analysis,
+    blocks,
+    data,
+    importing,
+    models,
+    presets,
+    recognition,
+    results,
+    sweeping,
+)
 from branchsweep.cli.output import err
 from search_space.inputs.errors import InputError, InputWarning
 from sweeps.interrupts import Interrupted, Interrupts
@@ -40,7 +50,10 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "cost": models.cost,
         "presets": presets.presets_command,
         "import": importing.import_command,
+        "pretrain": models.pretrain,
         "train": models.train,
+        "evaluate": recognition.evaluate,
+        "transcribe": recognition.transcribe,
         "analyze": analysis.analyze,
         "check-block": blocks.check_block,
     },
@@ -50,7 +63,7 @@ for panel, commands in _PANELS.items():
         app.command(name, rich_help_panel=panel)(command)
 app.add_typer(data.app, name="data", rich_help_panel="Corpora")
 
-_RESUMABLE = {"demo", "run", "train", "validate"}
+_RESUMABLE = {"demo", "run", "pretrain", "train", "validate"}
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *place: Any) -> None:

@@ -1,34 +1,45 @@
 """Commands on one architecture."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from branchsweep.cli.output import AsJson, Overrides, out, percent, print_json, table
+from branchsweep.cli.output import (
+    AsJson,
+    Overrides,
+    Plugins,
+    describe_rates,
+    duration,
+    err,
+    load_plugins,
+    out,
+    percent,
+    print_json,
+    table,
+)
 
 Arch = Annotated[
     str,
     typer.Argument(metavar="ARCH", help="A file, a preset or a model folder.", show_default=False),
 ]
+Config = Annotated[Path, typer.Option(metavar="SWEEP.yaml", help="Gives the data and the recipe.")]
+ModelFolder = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model folder.")]
+Seed = Annotated[int | None, typer.Option(help="Default: the sweep file's.")]
 
 
 def cost(
     architecture: Arch,
     seconds: Annotated[float, typer.Option(help="The length of the audio.")] = 10.0,
-    plugins: Annotated[
-        list[Path] | None,
-        typer.Option("--plugin", metavar="FILE", help="Defines a block of your own."),
-    ] = None,
+    plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """Count an architecture's parameters and FLOPs, in all and by layer."""
     from search_space.cost import cost as count
-    from search_space.plugins.loading import load_plugin
     from search_space.specs.files import load_architecture
 
-    for plugin in plugins or ():
-        load_plugin(plugin)
+    load_plugins(plugins)
     spec = load_architecture(architecture)
     counted = count(spec, seconds)
     labels = [
@@ -51,10 +62,13 @@ def cost(
         }
         if counted.head:
             report |= {
+                "head_parameters": counted.head.parameters,
+                "head_flops": counted.head.flops,
                 "total_parameters": counted.total_parameters,
                 "total_flops": counted.total_flops,
             }
         report["quadratic_flops"] = counted.encoder.quadratic_flops
+        report["latency_ms"] = counted.latency_ms
         report["activation_bytes"] = counted.activation_bytes
         rows = [{"name": k, "parameters": v.parameters, "flops": v.flops} for k, v in parts.items()]
         return print_json(report | {"stem": rows[0], "layers": rows[1:-1], "other": rows[-1]})
@@ -65,8 +79,8 @@ def cost(
     out.print(f"{seconds:g} s of audio{padding}, {counted.frames:,} frames after the stem\n")
     grid = table(["Part"], ["Params", "GFLOPs", "Share"])
     sums = {"encoder": counted.encoder}
-    if counted.head:
-        sums |= {"head": counted.head, "total": counted.total}
+    if spec.head and counted.head:
+        sums |= {f"{spec.head.kind} head": counted.head, "total": counted.total}
     for section in parts, sums:
         for label, part in section.items():
             share = percent(part.flops / counted.total_flops)
@@ -75,6 +89,8 @@ def cost(
     out.print(grid)
     quadratic = percent(counted.encoder.quadratic_flops / counted.total_flops)
     out.print(f"\nQuadratic attention: {quadratic} of the FLOPs")
+    if spec.chunk_frames:
+        out.print(f"Latency: {counted.latency_ms:g} ms, computing aside")
     return out.print(
         f"Activation memory: about {counted.activation_bytes / 1e6:,.1f} MB to train on it"
     )
@@ -82,11 +98,9 @@ def cost(
 
 def train(
     architecture: Arch,
-    config: Annotated[
-        Path, typer.Option(metavar="SWEEP.yaml", help="Gives the data and the recipe.")
-    ],
-    folder: Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model folder.")],
-    seed: Annotated[int | None, typer.Option(help="Default: the sweep file's.")] = None,
+    config: Config,
+    folder: ModelFolder,
+    seed: Seed = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
@@ -98,6 +112,28 @@ def train(
         return print_json(report)
     tests = {f"Test '{name}'": score for name, score in report.get("tests", {}).items()}
     for label, score in ({"Dev": report} | tests).items():
-        rates = f"WER {percent(score['wer'])}, CER {percent(score['cer'])}"
-        out.print(f"{label}: {rates}, in mode {report['mode']}")
+        out.print(f"{label}: {describe_rates(score, report['head'])}, in mode {report['mode']}")
     return out.print(f"The model is in {folder}")
+
+
+def pretrain(
+    architecture: Arch,
+    config: Config,
+    folder: ModelFolder,
+    seed: Seed = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Pretrain an encoder on untranscribed audio, as wav2vec 2.0 does."""
+    from branchsweep import api
+
+    report = api.pretrain(architecture, config, folder, seed=seed, overrides=overrides or ())
+    if as_json:
+        return print_json(report)
+    for note in report["audio"]["notes"]:
+        err.print(note)
+    out.print(f"Learned from {duration(report['audio']['seconds'])} of audio.")
+    if report["collapsed"]:
+        out.print("The codebook ended collapsed, so the encoder may have learned little.")
+    command = shlex.join(["branchsweep", "train", str(folder), "--config", str(config)])
+    return out.print(f"The encoder is in {folder}. Fine-tune it:\n  {command} --out tuned")

@@ -1,8 +1,9 @@
 """What all commands share: results go to standard output, and the rest to standard error."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -20,6 +21,17 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key, such as search.trials=40."),
 ]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE", help="Defines a block of your own."),
+]
+
+
+def load_plugins(paths: Sequence[Path] | None) -> None:
+    from search_space.plugins.loading import load_plugin
+
+    for path in paths or ():
+        load_plugin(path)
 
 
 def print_json(data: dict[str, Any]) -> None:
@@ -39,6 +51,12 @@ def table(words: Sequence[str], numbers: Sequence[str], title: str | None = None
 
 def percent(fraction: float | None) -> str:
     return "" if fraction is None else f"{100 * fraction:.1f}%"
+
+
+def describe_rates(score: Mapping[str, Any], head: str) -> str:
+    if head == "classifier":
+        return f"error rate {percent(score['wer'])}"
+    return f"WER {percent(score['wer'])}, CER {percent(score['cer'])}"
 
 
 def duration(seconds: float) -> str:

@@ -14,14 +14,28 @@ from sweeps.ledger.points import points_of
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import Entry
 from sweeps.search.outlook import planned_trials, seconds_left
+from trainers.pretraining.config import Pretraining, PretrainingEpoch
 from trainers.training.job import Epoch
+
+
+def _time_left(seconds: float, done: int, epochs: int) -> str:
+    return f", about {duration(seconds / done * (epochs - done))} left" * (done < epochs)
 
 
 def print_epoch(curve: Sequence[Epoch], mode: Mode, epochs: int) -> None:
     last, done = curve[-1], len(curve)
-    left = f", about {duration(last.seconds / done * (epochs - done))} left" * (done < epochs)
-    wer = percent(last.dev[mode].wer)
+    wer, left = percent(last.dev[mode].wer), _time_left(last.seconds, done, epochs)
     err.print(f"Epoch {done}/{epochs}: loss {last.loss:.3f}, dev WER {wer}{left}")
+
+
+def print_pretraining_epoch(curve: Sequence[PretrainingEpoch], settings: Pretraining) -> None:
+    last, done = curve[-1], len(curve)
+    used = f"{sum(last.entries_used)} of {settings.groups * settings.entries} entries"
+    err.print(
+        f"Epoch {done}/{settings.epochs}: loss {last.contrastive_loss:.3f}, accuracy "
+        f"{percent(last.accuracy)}, {used}, perplexity {sum(last.perplexity):.1f}"
+        + _time_left(last.seconds, done, settings.epochs)
+    )
 
 
 def _describe_progress(results: Results) -> tuple[str, float, float]:

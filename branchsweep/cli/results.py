@@ -46,6 +46,7 @@ def best(
     max_params: Annotated[float | None, typer.Option(metavar="N", help="Such as 5e6.")] = None,
     max_memory: Annotated[float | None, typer.Option(metavar="MB")] = None,
     max_rtf: Annotated[float | None, typer.Option(help="The measured real-time factor.")] = None,
+    max_latency_ms: Annotated[float | None, typer.Option(help="The wait for audio.")] = None,
     max_wer: Annotated[
         float | None,
         typer.Option(help="A fraction, such as 0.25. Picks the cheapest model that meets it."),
@@ -63,7 +64,7 @@ def best(
     from sweeps.ledger.results import load_results
 
     results = load_results(folder)
-    limits = max_gflops, max_params, max_wer, max_memory, max_rtf
+    limits = max_gflops, max_params, max_wer, max_memory, max_rtf, max_latency_ms
     if any(limit is not None for limit in limits) if trial is not None else mode:
         raise InputError("give either limits, or --trial and perhaps its --mode")
     point = results.best(*limits) if trial is None else results.point(trial, mode or "full")

@@ -20,6 +20,7 @@ _COST_COLUMNS = {
     "params": ("Params", ","),
     "memory": ("MB", ",.1f"),
     "rtf": ("RTF", "#.3g"),
+    "latency_ms": ("Latency, ms", ",g"),
 }
 
 

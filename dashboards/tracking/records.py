@@ -6,6 +6,7 @@ from typing import Any
 
 from mlflow.entities import Metric
 
+from search_space.spaces.space import STREAMING_KEYS
 from sweeps.ledger.points import points_of
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import Entry
@@ -44,6 +45,7 @@ def trial_params(entry: Entry, results: Results) -> dict[str, Any]:
         "width": spec["width"],
         "depth": len(layers),
         "stem": spec["stem"],
+        **{key: spec[key] for key in STREAMING_KEYS},
         "blocks": counts,
         "max_branch_dropout": max(layer.get("branch_dropout", 0.0) for layer in layers),
         "purpose": entry.job["purpose"],
@@ -73,7 +75,8 @@ def trial_metrics(entry: Entry, results: Results, from_epoch: int) -> list[Metri
             add(rates, number, epoch.seconds)
     for point in points_of(entry, results.facts):
         # Sorting by `wer` must not mix budgets, and a forecast is no measurement.
-        names = ["gflops", "params", "memory", *["wer", "cer"] * (entry.status == "completed")]
+        names = ["gflops", "head_gflops", "params", "memory", "latency_ms"]
+        names += ["wer", "cer"] * (entry.status == "completed")
         add({_key(point.mode, name): getattr(point, name) for name in names}, 0, 0)
         if point.id in (timed := results.facts.get("rtf", ())):  # MLflow shows the highest step.
             add({_key(point.mode, "rtf"): point.rtf}, len(timed), 0)

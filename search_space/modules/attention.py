@@ -7,12 +7,12 @@ from torch import Tensor, nn
 from search_space.modules.context import Context
 
 
-def _split_heads(frames: Tensor, heads: int) -> Tensor:
+def split_heads(frames: Tensor, heads: int) -> Tensor:
     """(..., T, D) -> (..., H, T, K)"""
     return frames.unflatten(-1, (heads, -1)).transpose(-2, -3)
 
 
-def _join_heads(frames: Tensor) -> Tensor:
+def join_heads(frames: Tensor) -> Tensor:
     """(B, H, T, K) -> (B, T, D)"""
     return frames.transpose(1, 2).flatten(2)
 
@@ -34,19 +34,20 @@ class SelfAttention(nn.Module):
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
         projections = self.query, self.key, self.value
-        query, key, value = (_split_heads(project(frames), self.heads) for project in projections)
-        return self.output(_join_heads(self.attend(query, key, value, context)))
+        query, key, value = (split_heads(project(frames), self.heads) for project in projections)
+        key, value = context.with_past(self.key, key), context.with_past(self.value, value)
+        return self.output(join_heads(self.attend(query, key, value, context)))
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, context: Context) -> Tensor:
-        return F.scaled_dot_product_attention(query, key, value, context.padding_penalty(query))
+        return F.scaled_dot_product_attention(query, key, value, context.attention_penalty(query))
 
     def query_and_bias(self, query: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         """The queries that meet the keys, and what is added to their scaled products."""
-        return query, context.padding_penalty(query)
+        return query, context.attention_penalty(query)
 
     def attention_map(self, frames: Tensor, context: Context) -> Tensor:
         """(B, H, T, T): each query's weights on the keys, which the fused kernels never hold."""
-        query, key = (_split_heads(layer(frames), self.heads) for layer in (self.query, self.key))
+        query, key = (split_heads(layer(frames), self.heads) for layer in (self.query, self.key))
         query, bias = self.query_and_bias(query, context)
         return _weights(query, key, bias)
 
@@ -62,11 +63,11 @@ class RelativeAttention(SelfAttention):
 
     def query_and_bias(self, query: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         scale = query.shape[-1] ** -0.5
-        offsets = _split_heads(self.position(context.positions), self.heads)  # (H, 2T-1, K)
+        offsets = split_heads(context.project_offsets(self.position), self.heads)  # (H, O, K)
         by_offset = torch.einsum(
             "bhtk,hok->hbto", (query + self.position_bias[:, None]) * scale, offsets
         )
-        bias = context.padding_penalty(by_offset) + _offsets_to_keys(by_offset)
+        bias = context.attention_penalty(by_offset) + _offsets_to_keys(by_offset)
         return query + self.content_bias[:, None].to(query.dtype), bias
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, context: Context) -> Tensor:
@@ -78,14 +79,16 @@ class RelativeAttention(SelfAttention):
 
 
 def _offsets_to_keys(scores: Tensor) -> Tensor:
-    """(H, B, T, 2T-1) -> (B, H, T, T), without a copy.
+    """(H, B, T, T+S-1) -> (B, H, T, S), without a copy. The T queries are the last of the S keys.
 
-    Column c holds the offset T-1-c, so query i finds key j in column T-1-i+j: each row starts one
+    Column c holds the offset S-1-c, so query i finds key j in column T-1-i+j: each row starts one
     column further left than the row above.
     """
     heads, batch, size, offsets = scores.shape
     strides = (size * offsets, batch * size * offsets, offsets - 1, 1)
-    return scores.contiguous().as_strided((batch, heads, size, size), strides, size - 1)
+    return scores.contiguous().as_strided(
+        (batch, heads, size, offsets - size + 1), strides, size - 1
+    )
 
 
 class Fastformer(nn.Module):
@@ -106,10 +109,9 @@ class Fastformer(nn.Module):
         return self.output(query * self._pool(key, self.key_score, context)) + query
 
     def _pool(self, frames: Tensor, score: nn.Module, context: Context) -> Tensor:
-        """(B, T, D) -> (B, 1, D), a weighted mean over time for each head."""
-        split = _split_heads(frames, self.heads)
-        weights = context.softmax_over_time(score(frames).mT * split.shape[-1] ** -0.5)
-        return _join_heads(weights[:, :, None] @ split)
+        """(B, T, D) -> (B, 1 or T, D), a weighted mean over time for each head."""
+        split = split_heads(frames, self.heads)
+        return join_heads(context.pool(score, score(frames).mT * split.shape[-1] ** -0.5, split))
 
 
 ATTENTIONS = {"relative": RelativeAttention, "absolute": SelfAttention, "fastformer": Fastformer}

@@ -54,5 +54,5 @@ class FeedForward(nn.Module):
         self.dropout = Dropout(dropout)
         self.output = nn.Linear(units, width, bias=bias)
 
-    def forward(self, frames: Tensor, context: Context) -> Tensor:
+    def forward(self, frames: Tensor, context: Context | None = None) -> Tensor:
         return self.output(self.dropout(self.activation(self.expand(frames))))

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 def valid_mask(lengths: Tensor, size: int) -> Tensor:
@@ -19,23 +20,34 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
 
 
+def penalty(visible: Tensor, like: Tensor) -> Tensor:
+    """To add to scores. Finite, so that a query which sees nothing gives no NaN."""
+    return (~visible).to(like.dtype) * (torch.finfo(like.dtype).min / 2)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Context:
     """Shared by all the blocks of one forward pass.
 
     Padded frames hold arbitrary finite values. A block must keep them out of anything that mixes
     across time: with `zero_padding` before a convolution, and `softmax_over_time` for weights.
+    Built-in blocks mix only through the methods that streaming contexts override.
     """
 
     valid: Tensor  # (B, T), true at real frames.
     positions: Tensor  # (2T-1, D), sinusoids of the offsets T-1 down to 1-T.
+    start: int = 0  # The first frame's place in the utterance.
 
     @classmethod
-    def of(cls, frames: Tensor, lengths: Tensor) -> "Context":
+    def of(cls, frames: Tensor, lengths: Tensor, **fields: Any) -> Self:
         _, size, width = frames.shape
         offsets = torch.arange(size - 1, -size, -1, device=frames.device)
         positions = sinusoids(offsets, width).to(frames.dtype)
-        return cls(valid=valid_mask(lengths, size), positions=positions)
+        return cls(valid=valid_mask(lengths, size), positions=positions, **fields)
+
+    @property
+    def size(self) -> int:
+        return self.valid.shape[1]
 
     def zero_padding(self, frames: Tensor) -> Tensor:
         return frames * self.valid[..., None]
@@ -45,6 +57,27 @@ class Context:
         return (scores + self.padding_penalty(scores)).softmax(dim=-1)
 
     def padding_penalty(self, like: Tensor) -> Tensor:
-        """(B, 1, ..., T), to add to scores. Finite, so an utterance of no frames gives no NaN."""
-        penalty = (~self.valid).to(like.dtype) * (torch.finfo(like.dtype).min / 2)
-        return penalty.view(penalty.shape[0], *[1] * (like.dim() - 2), -1)
+        """(B, 1, ..., T), to add to scores."""
+        return penalty(self.valid, like).view(len(self.valid), *[1] * (like.dim() - 2), -1)
+
+    def attention_penalty(self, like: Tensor) -> Tensor:
+        """To add to scores (B, H, queries, keys)."""
+        return self.padding_penalty(like)
+
+    def with_past(self, owner: nn.Module, frames: Tensor) -> Tensor:
+        """Keys or values (B, H, T, K), after any from earlier chunks."""
+        return frames
+
+    def project_offsets(self, projection: nn.Linear) -> Tensor:
+        """A row for each offset of a query from a key, from the greatest down."""
+        return projection(self.positions)
+
+    def pool(self, owner: nn.Module, scores: Tensor, values: Tensor) -> Tensor:
+        """(B, H, T) and (B, H, T, K) -> (B, H, 1 or T, K): the weighted mean of what is seen."""
+        return self.softmax_over_time(scores)[:, :, None] @ values
+
+    def convolution_input(
+        self, owner: nn.Module, frames: Tensor, kernel: int
+    ) -> tuple[Tensor, int]:
+        """What a convolution over time reads, and the zeros that it should add at each end."""
+        return self.zero_padding(frames), kernel // 2

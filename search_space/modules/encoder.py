@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from search_space.modules.blocks import Parts, build_block
+from search_space.modules.chunked import MaskedContext
 from search_space.modules.context import Context, valid_mask
 from search_space.modules.positions import build_positions
 from search_space.modules.primitives import Dropout
@@ -41,22 +42,33 @@ class Encoder(nn.Module):
         self.mask_embedding = nn.Parameter(torch.rand(spec.width)) if spec.mask_embedding else None
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        lengths = lengths.to(features.device)
-        frames, lengths = self.stem(self._clean(features, lengths), lengths)
-        context = Context.of(frames, lengths)
+        frames, lengths = self.stem(*self.stem_input(features, lengths))
+        return self.mix(frames, self.context(frames, lengths)), lengths
+
+    def stem_input(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Zero whatever the padding holds, and pad a batch that the stem could not read."""
+        spec, lengths = self.architecture, lengths.to(features.device)
+        if spec.stem.takes_waveform and features.dim() == 2:
+            features = features[..., None]
+        features = features.masked_fill(~valid_mask(lengths, features.shape[1])[..., None], 0)
+        delay = spec.stem_delay
+        missing = max(0, spec.stem.min_length - delay - features.shape[1])
+        if delay or missing:
+            return F.pad(features, (0, 0, delay, missing)), lengths + delay
+        return features, lengths
+
+    def context(self, frames: Tensor, lengths: Tensor) -> Context:
+        if chunking := self.architecture.chunking:
+            return MaskedContext.of(frames, lengths, chunking=chunking)
+        return Context.of(frames, lengths)
+
+    def mix(self, frames: Tensor, context: Context) -> Tensor:
+        """Everything after the stem."""
         frames = self.dropout(self.embed(frames * self.scale, context))
         for layer, block in zip(self.architecture.layers, self.blocks, strict=True):
             if not (self.training and happens(layer.skip_probability)):
                 frames = block(frames, context)
-        return context.zero_padding(self.final_norm(frames)), lengths
-
-    def _clean(self, features: Tensor, lengths: Tensor) -> Tensor:
-        """Zero whatever the padding holds, and pad a batch that the stem could not read."""
-        if self.architecture.stem.takes_waveform and features.dim() == 2:
-            features = features[..., None]
-        features = features.masked_fill(~valid_mask(lengths, features.shape[1])[..., None], 0)
-        missing = self.architecture.stem.min_length - features.shape[1]
-        return F.pad(features, (0, 0, 0, missing)) if missing > 0 else features
+        return context.zero_padding(self.final_norm(frames))
 
     def remove_attention(self, removed: Sequence[bool]) -> None:
         """Take the attention branch out of the marked layers, for good."""

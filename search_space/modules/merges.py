@@ -38,7 +38,7 @@ class ConcatMerge(Merge):
 
 
 class BranchScore(nn.Module):
-    """(B, T, D) -> (B, 1, 1): pool a branch over time by attention, and score the result."""
+    """(B, T, D) -> (B, 1 or T, 1): pool a branch over time by attention, and score the result."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -46,12 +46,12 @@ class BranchScore(nn.Module):
         self.score = nn.Linear(width, 1)
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
-        weights = context.softmax_over_time(self.pool(frames).mT * frames.shape[-1] ** -0.5)
-        return self.score(weights @ frames)
+        scores = self.pool(frames).mT * frames.shape[-1] ** -0.5
+        return self.score(context.pool(self, scores, frames[:, None])[:, 0])
 
 
 class WeightedMerge(Merge):
-    """An average whose two weights are computed from each utterance."""
+    """An average whose two weights are computed from each utterance, or for each chunk."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class WeightedMerge(Merge):
         return self.output(attended + weight * (local - attended))
 
     def cgmlp_weight(self, attended: Tensor, local: Tensor, context: Context) -> Tensor:
-        """(B, 1, 1). A softmax over two scores is the sigmoid of their difference."""
+        """(B, 1 or T, 1). A softmax over two scores is the sigmoid of their difference."""
         lead = self.cgmlp_score(local, context) - self.attention_score(attended, context)
         return lead.sigmoid()
 

@@ -14,7 +14,8 @@ from search_space.specs import positions
 class AddSinusoids(nn.Module):
     def forward(self, frames: Tensor, context: Context) -> Tensor:
         _, size, width = frames.shape
-        return frames + sinusoids(torch.arange(size, device=frames.device), width).to(frames.dtype)
+        steps = torch.arange(context.start, context.start + size, device=frames.device)
+        return frames + sinusoids(steps, width).to(frames.dtype)
 
 
 def _whisper_sinusoids(rows: Tensor, width: int) -> Tensor:
@@ -34,19 +35,21 @@ class AddTable(nn.Module):
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
         _, size, width = frames.shape
-        stored = self.table[:size]
-        beyond = _whisper_sinusoids(torch.arange(len(stored), size, device=frames.device), width)
+        stored = self.table[context.start : context.start + size]
+        rows = context.start + torch.arange(len(stored), size, device=frames.device)
+        beyond = _whisper_sinusoids(rows, width)
         return frames + torch.cat([stored, beyond]).to(frames.dtype)
 
 
 class AddConvolution(nn.Module):
     def __init__(self, width: int, kernel: int, groups: int) -> None:
         super().__init__()
-        conv = nn.Conv1d(width, width, kernel, padding=kernel // 2, groups=groups)
+        conv = nn.Conv1d(width, width, kernel, groups=groups)
         self.conv = weight_norm(conv, dim=2)
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
-        mixed = self.conv(context.zero_padding(frames).mT)[..., : frames.shape[1]]
+        read, zeros = context.convolution_input(self, frames, self.conv.kernel_size[0])
+        mixed = self.conv(F.pad(read.mT, (zeros, zeros)))[..., : frames.shape[1]]
         return frames + F.gelu(mixed).mT
 
 

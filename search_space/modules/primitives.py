@@ -22,7 +22,7 @@ class Dropout(nn.Dropout):
 
 
 class DepthwiseConv(nn.Module):
-    """A centred convolution of each channel over time, which reads padding as zeros."""
+    """A convolution of each channel over time: centred or, in a streaming encoder, causal."""
 
     def __init__(self, channels: int, kernel: int, *, bias: bool = True) -> None:
         super().__init__()
@@ -33,8 +33,8 @@ class DepthwiseConv(nn.Module):
         # As a channels-last image with time as its height, this is several times faster than
         # conv1d between two transposes.
         channels, _, kernel = self.weight.shape
-        image = context.zero_padding(frames)[:, :, None].permute(0, 3, 1, 2)  # (B, C, T, 1)
-        padding = (kernel // 2, 0)
+        frames, zeros = context.convolution_input(self, frames, kernel)
+        image, padding = frames[:, :, None].permute(0, 3, 1, 2), (zeros, 0)  # (B, C, T, 1)
         mixed = F.conv2d(image, self.weight[..., None], self.bias, padding=padding, groups=channels)
         return mixed.permute(0, 2, 3, 1)[:, :, 0]
 

@@ -124,13 +124,18 @@ class WaveformSubsampler(nn.Module):
         self.output = nn.Linear(channels, width)
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        latents, lengths = self.latents(samples, lengths)
+        return self.output(latents), lengths
+
+    def latents(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The frames before their projection to the width."""
         signal = samples.mT  # (B, 1, samples)
         for index, (window, conv) in enumerate(zip(self.windows, self.convs, strict=True)):
             signal, lengths = conv(signal), _shorten(lengths, window)
             if index < len(self.norms):
                 signal = self.norms[index](signal, lengths)
             signal = F.gelu(signal)
-        return self.output(self.output_norm(signal.mT)), lengths
+        return self.output_norm(signal.mT), lengths
 
 
 @singledispatch

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from search_space.spaces.space import MODEL_KEYS
+from search_space.spaces.space import MODEL_KEYS, STREAMING_KEYS
 from search_space.specs.architecture import Architecture
 from search_space.specs.layers import DEFAULT_EXPANSION, Layer
 from search_space.specs.tally import Tally
@@ -49,7 +49,11 @@ def design_features(architecture: Architecture) -> Features:
     for key, value in stem.model_dump(exclude={"kind", "rate", "channels"}).items():
         found[f"stem/{key} {value}"] = 1
     for key in MODEL_KEYS:
-        found[f"{key}/{getattr(architecture, key)!r}"] = 1
+        if key not in STREAMING_KEYS:
+            found[f"{key}/{getattr(architecture, key)!r}"] = 1
+        elif (frames := getattr(architecture, key)) is not None:
+            # How short a time it is. No limit counts as 0, and so as a very long one.
+            found[f"{key}/"] = math.log1p(100 / (stem.rate * (frames + 1)))
     for index, layer in enumerate(architecture.layers):
         for name, value in _settings(layer, width):
             found[name] += value / depth

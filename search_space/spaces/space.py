@@ -23,7 +23,11 @@ from search_space.specs.stems import STEMS
 
 Factors = Mapping[str, Options]
 
-MODEL_KEYS = ("frontend", "positions", "scale_input", "input_norm", "final_norm", "norm_eps")
+STREAMING_KEYS = ("chunk_frames", "left_context_frames")
+MODEL_KEYS = (
+    *("frontend", "positions", "scale_input", "input_norm", "final_norm", "norm_eps"),
+    *STREAMING_KEYS,
+)
 _BLOCKS = ["attention", "cgmlp", "parallel_concat", "parallel_weighted", "conformer"]
 # What a key is fixed to when a space leaves it out, and what is searched when there is no space.
 _OMITTED = {"width": 96, "depth": 3, "block": _BLOCKS}
@@ -91,6 +95,15 @@ class Space:
             "layers": {str(index): plain(factors) for index, factors in self.overrides.items()},
         }
 
+    @property
+    def streams(self) -> bool:
+        """Whether any of its models does."""
+        return any(self.model.get("chunk_frames", ()))
+
+    @property
+    def blocks(self) -> list[str]:
+        return list(dict.fromkeys(name for one in self._all_factors() for name in one["block"]))
+
     def sample(self, choose: Choose) -> Architecture:
         """Draw an architecture. A choice's name is the dotted path of the field that it sets."""
         width, depth = choose("width", self.widths), choose("depth", self.depths)
@@ -119,7 +132,7 @@ class Space:
         for key, options in self.model.items():
             if key == "frontend":
                 options = tuple(one for one in options if one.is_waveform == stem.takes_waveform)
-            if options:
+            if options and (key != "left_context_frames" or shell.get("chunk_frames")):
                 shell[key] = choose(key, options)
         return shell
 
@@ -173,6 +186,8 @@ class Space:
             depths = [depth for depth in self.depths if -depth <= index < depth]
             places = [self.factors_at(index % depth, depth) for depth in depths]
             self._warn_of_idle_keys(f"space.layers.{index}", given, places)
+        if "left_context_frames" in self.model and not self.streams:
+            raise FieldError(("left_context_frames",), "has no effect without chunk_frames")
         stems = {kind: STEMS[kind] for kind in self.stem["kind"]}
         for key in sorted(self.stem.keys() - field_names(stems)):
             warn(f"space: 'stem.{key}' has no effect, since none of these stems has it")

@@ -11,13 +11,15 @@ from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
-from search_space.cost import DEFAULT_SECONDS, cost
+from search_space.cost import DEFAULT_SECONDS, cost, layer_cost
+from search_space.inputs.errors import FieldError
 from search_space.spaces.choices import every
 from search_space.spaces.space import Space
 from search_space.specs.architecture import Architecture
+from search_space.specs.chunks import Chunking
 from search_space.specs.frontend import Frontend
 from search_space.specs.head import Head
-from search_space.specs.layers import Layer
+from search_space.specs.layers import BLOCKS, Layer, ResidualLayer
 from search_space.specs.stems import Stem
 from search_space.specs.tally import Tally
 
@@ -36,15 +38,15 @@ class _Slot:
     def __init__(self, drawn: Iterable[Layer], width: int) -> None:
         self.width = width
         self.layers = tuple({repr(one.canonical(width)): one for one in drawn}.values())
-        self._prices: dict[int, _Prices] = {}
+        self._prices: dict[object, _Prices] = {}
 
     @cached_property
     def _plain(self) -> list[Layer]:
         return [layer.unregularized() for layer in self.layers]
 
-    def prices(self, frames: int) -> _Prices:
-        if frames not in self._prices:
-            costs = {layer: layer.cost(frames, self.width) for layer in set(self._plain)}
+    def prices(self, frames: int, chunking: Chunking | None) -> _Prices:
+        if (key := (frames, chunking)) not in self._prices:
+            costs = {one: layer_cost(one, frames, self.width, chunking) for one in set(self._plain)}
             least, most = (
                 Tally(
                     pick(t.parameters for t in costs.values()),
@@ -54,8 +56,8 @@ class _Slot:
                 for pick in (min, max)
             )
             options = list(zip(self.layers, map(costs.__getitem__, self._plain), strict=True))
-            self._prices[frames] = _Prices(options, least, most)
-        return self._prices[frames]
+            self._prices[key] = _Prices(options, least, most)
+        return self._prices[key]
 
 
 def inputs_of(space: Space) -> list[tuple[Frontend, Stem]]:
@@ -66,7 +68,13 @@ def inputs_of(space: Space) -> list[tuple[Frontend, Stem]]:
 
 def check_buildable(space: Space) -> None:
     """Raise ValidationError if some stem, front end or positions cannot go with some width."""
-    shells = {repr(shell | {"stem": shell["stem"].windows}): shell for shell in _shells(space)}
+    for name in space.blocks if space.streams else ():
+        if not issubclass(BLOCKS[name], ResidualLayer):
+            raise FieldError(("chunk_frames",), f"your own block '{name}' cannot stream")
+    shells = {
+        repr(shell | {"stem": shell["stem"].model_dump(exclude={"channels"})}): shell
+        for shell in _shells(space)
+    }
     for width, shell in product(space.widths, shells.values()):
         layer = space.draw_layer(lambda name, options: options[0], 0, space.depths[0], width)
         Architecture(width=width, layers=(layer,), **shell)
@@ -155,4 +163,4 @@ class Survey:
         shortest = Architecture(width=width, layers=slots[0].layers[:1], **shell)
         probe = cost(self.with_head(shortest), self.seconds)
         fixed = probe.stem + probe.other + (probe.head or Tally())
-        return fixed, [slot.prices(probe.frames) for slot in slots]
+        return fixed, [slot.prices(probe.frames, shortest.chunking) for slot in slots]

@@ -14,9 +14,10 @@ from pydantic import (
 
 from search_space.inputs.errors import FieldError
 from search_space.inputs.schema import Count, Positive, Record, one_of
-from search_space.specs.frontend import AnyFrontend, Frontend, LogMel, Waveform
-from search_space.specs.head import Head
-from search_space.specs.layers import AnyLayer
+from search_space.specs.chunks import Chunking
+from search_space.specs.frontend import AnyFrontend, Frontend, LogMel, Waveform, WhisperLogMel
+from search_space.specs.head import Head, check_head_streams
+from search_space.specs.layers import AnyLayer, ResidualLayer, WithAttention
 from search_space.specs.positions import (
     AnyPositions,
     ConvolutionalPositions,
@@ -24,7 +25,7 @@ from search_space.specs.positions import (
     Positions,
     SinusoidalPositions,
 )
-from search_space.specs.stems import AnyStem, Conv1dStem, Stem
+from search_space.specs.stems import AnyStem, Conv1dStem, Stem, Wav2vec2Stem
 from search_space.storage import digest
 
 FORMAT = 1
@@ -79,6 +80,8 @@ class Architecture(Record):
     final_norm: bool = True
     norm_eps: Positive = 1e-12
     mask_embedding: bool = False
+    chunk_frames: Count | None = None
+    left_context_frames: Annotated[int, Field(ge=0)] | None = None
     mode: Annotated[Mode, one_of("mode", Mode)] = "full"
     head: Head | None = None
     train: RecipeValues = ()
@@ -119,12 +122,39 @@ class Architecture(Record):
             raise FieldError(("mode",), "cgmlp_only needs a parallel layer with branch_dropout")
         return self
 
+    @model_validator(mode="after")
+    def _check_streaming(self) -> Self:
+        if self.chunk_frames is None:
+            if self.left_context_frames is not None:
+                raise FieldError(("left_context_frames",), "has no effect without chunk_frames")
+            return self
+
+        def refuse(path: tuple[str | int, ...], part: str, cure: str) -> None:
+            raise FieldError(path, f"{part} cannot stream. {cure}, or remove chunk_frames.")
+
+        whole = "reads the whole utterance, and so"
+        if isinstance(self.frontend, WhisperLogMel):
+            refuse(("frontend",), f"the whisper front end {whole}", "Use log_mel")
+        if (kind := self.frontend.normalization) not in ("global", "none"):
+            cure = f"Set frontend: {{kind: {self.frontend.kind}, normalization: global}}"
+            refuse(("frontend", "normalization"), f"{kind} normalization {whole}", cure)
+        if isinstance(self.stem, Wav2vec2Stem) and self.stem.norm == "group":
+            refuse(("stem", "norm"), f"the wav2vec2 stem's group norm {whole}", "Set norm: layer")
+        for index, layer in enumerate(self.layers):
+            if not isinstance(layer, ResidualLayer):
+                refuse(("layers", index), f"your own block '{layer.block}'", "Use a built-in one")
+        if self.head:
+            check_head_streams(self.head.kind, "head")
+        return self
+
     @property
     def id(self) -> str:
         """A hash of the encoder, less fields without effect and fields at their defaults."""
         usage = {"format", "mode", "head", "train"}
         parts = {"stem", "layers", "frontend", "positions"}
-        canonical = self.model_dump(exclude_defaults=True, exclude=usage | parts)
+        attends = any(isinstance(layer, WithAttention) for layer in self.layers)
+        idle = set() if attends else {"left_context_frames"}
+        canonical = self.model_dump(exclude_defaults=True, exclude=usage | parts | idle)
         for name, part in ("frontend", self.frontend), ("positions", self.positions):
             canonical[name] = part.model_dump(exclude_defaults=True) | {"kind": part.kind}
         canonical["stem"] = self.stem.canonical(self.width)
@@ -135,7 +165,22 @@ class Architecture(Record):
     def name(self) -> str:
         """A summary for people, such as `AMW d96 conv1d/4`. Unlike the id, it is not unique."""
         pattern = "".join(layer.symbol for layer in self.layers)
-        return f"{pattern} d{self.width} {self.stem.kind}/{self.stem.rate}"
+        chunks = f" c{self.chunk_frames}" * bool(self.chunk_frames)
+        chunks += f"+{self.left_context_frames}" * (self.left_context_frames is not None)
+        return f"{pattern} d{self.width} {self.stem.kind}/{self.stem.rate}{chunks}"
+
+    @property
+    def chunking(self) -> Chunking | None:
+        return Chunking(self.chunk_frames, self.left_context_frames) if self.chunk_frames else None
+
+    @property
+    def stem_delay(self) -> int:
+        """Steps of zeros put before a streaming stem's input, so that no frame reads ahead."""
+        return self.stem.reach[1] + 1 - self.stem.stride if self.chunk_frames else 0
+
+    def frames(self, steps: int) -> int:
+        """How many frames an input of this length gives."""
+        return self.stem.output_length(steps + self.stem_delay)
 
     @property
     def modes(self) -> tuple[Mode, ...]:

@@ -1,5 +1,6 @@
 """What each branch of a block costs on `frames` frames, including the norm that comes with it."""
 
+from search_space.specs.chunks import Views
 from search_space.specs.tally import Tally, depthwise, kept, linear, norm, weights
 
 
@@ -25,6 +26,21 @@ def fastformer(frames: int, width: int, heads: int, *, key_bias: bool, bias: boo
     pooling = linear(frames, width, heads, bias=bias) + Tally(flops=2 * frames * width)
     output = linear(frames, width, width, bias=bias)
     return norm(frames, width) + query_and_key + pooling * 2 + output + kept(2 * frames * width)
+
+
+def attention_mixing(views: Views, width: int, *, relative: bool) -> int:
+    """The FLOPs of `attention` that depend on how many frames each one sees."""
+    flops = sum(2 * 2 * size * seen * width for size, seen in views)
+    if relative:
+        flops += sum(2 * size * (size + seen - 1) * width for size, seen in views)
+        offsets = views[0][0] + max(seen for _, seen in views) - 1
+        flops += linear(offsets, width, width).flops
+    return flops
+
+
+def pooling(views: Views, width: int) -> int:
+    """The FLOPs of a weighted mean over what each chunk sees."""
+    return sum(2 * seen * width for _, seen in views)
 
 
 def cgmlp(frames: int, width: int, units: int, kernel: int) -> Tally:

@@ -33,6 +33,11 @@ class Frontend(Record):
         """How much input the encoder is given for this much audio."""
         return seconds
 
+    @property
+    def lookahead_seconds(self) -> float:
+        """How far past its own end a step reads."""
+        return 0.0
+
 
 class Spectrogram(Frontend):
     """The power in Slaney mel bands of a centred Hann STFT. Each kind takes its own log."""
@@ -59,6 +64,10 @@ class Spectrogram(Frontend):
     @property
     def steps_per_second(self) -> float:
         return self.sample_rate / self.hop_samples
+
+    @property
+    def lookahead_seconds(self) -> float:
+        return max(0, self.window_samples / 2 - self.hop_samples) / self.sample_rate
 
 
 class LogMel(Spectrogram):

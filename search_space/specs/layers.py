@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny
 from search_space.inputs.errors import FieldError
 from search_space.inputs.schema import Count, Positive, Probability, Record, one_of, pick_variant
 from search_space.specs import branches, tally
+from search_space.specs.chunks import Views
 from search_space.specs.tally import Tally
 
 DEFAULT_EXPANSION = 4.0
@@ -50,6 +51,10 @@ class Layer(Record):
 
     def cost(self, frames: int, width: int) -> Tally:
         raise NotImplementedError
+
+    def mixing_flops(self, views: Views, width: int) -> int:
+        """The part of its FLOPs that depends on how many frames each one sees."""
+        return 0
 
     @property
     def skip_probability(self) -> float:
@@ -127,6 +132,11 @@ class WithAttention(ResidualLayer):
         return branches.attention(
             frames, width, self.heads, relative=relative, key_bias=self.key_bias, bias=bias
         )
+
+    def mixing_flops(self, views: Views, width: int) -> int:
+        if self.attention == "fastformer":
+            return 2 * branches.pooling(views, width)
+        return branches.attention_mixing(views, width, relative=self.attention == "relative")
 
 
 class WithHiddenUnits(ResidualLayer):
@@ -216,6 +226,10 @@ class WeightedLayer(ParallelLayer):
 
     def merge_cost(self, frames: int, width: int) -> Tally:
         return branches.branch_score(frames, width) * 2 + tally.linear(frames, width, width)
+
+    def mixing_flops(self, views: Views, width: int) -> int:
+        scores = branches.pooling(views, width) + tally.linear(len(views), width, 1).flops
+        return super().mixing_flops(views, width) + 2 * scores
 
 
 class FixedLayer(ParallelLayer):

@@ -16,7 +16,7 @@ class Positions(Record):
     def width_divisor(self) -> int:
         return 1
 
-    def cost(self, frames: int, width: int) -> Tally:
+    def cost(self, frames: int, width: int, *, causal: bool) -> Tally:
         return Tally()
 
 
@@ -36,7 +36,7 @@ class WhisperPositions(Positions):
     kind: Literal["whisper"] = "whisper"
     frames: Count = 1500
 
-    def cost(self, frames: int, width: int) -> Tally:
+    def cost(self, frames: int, width: int, *, causal: bool) -> Tally:
         return Tally(parameters=self.frames * width)
 
 
@@ -51,8 +51,9 @@ class ConvolutionalPositions(Positions):
     def width_divisor(self) -> int:
         return self.groups
 
-    def cost(self, frames: int, width: int) -> Tally:
-        computed = frames + 1 - self.kernel % 2  # An even kernel yields a frame that is dropped.
+    def cost(self, frames: int, width: int, *, causal: bool) -> Tally:
+        # Centred, an even kernel yields a frame that is dropped.
+        computed = frames if causal else frames + 1 - self.kernel % 2
         count = self.kernel * width * width // self.groups
         gains = Tally(parameters=self.kernel)
         convolution = tally.weights(count, uses=computed, biases=width)

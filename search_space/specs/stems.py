@@ -1,5 +1,6 @@
 """Stems: the convolutions that take the input down to the encoder's frame rate and width."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -57,6 +58,20 @@ class Stem(Record):
         for window in reversed(self.windows):
             length = (length - 1) * window.stride + window.kernel - 2 * window.padding
         return length
+
+    @property
+    def stride(self) -> int:
+        """Input steps per frame."""
+        return math.prod(window.stride for window in self.windows)
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """How many steps before and after step `t * stride` frame t reads."""
+        before = after = 0
+        for window in reversed(self.windows):
+            before = before * window.stride + window.padding
+            after = after * window.stride + window.kernel - 1 - window.padding
+        return before, after
 
     def output_length(self, length: int) -> int:
         for window in self.windows:

@@ -15,6 +15,7 @@ class Tally:
     flops: int = 0
     quadratic_flops: int = 0  # The share of `flops` that grows with the square of the length.
     activations: int = 0  # Numbers that a training step keeps for the backward pass.
+    latency_ms: float = 0  # How long it waits for audio, however quickly it computes.
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -22,6 +23,7 @@ class Tally:
             self.flops + other.flops,
             self.quadratic_flops + other.quadratic_flops,
             self.activations + other.activations,
+            self.latency_ms + other.latency_ms,
         )
 
     def __mul__(self, times: int) -> "Tally":

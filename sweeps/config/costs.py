@@ -13,6 +13,7 @@ COSTS = {
     "params": "parameters",
     "memory": "MB of memory",
     "rtf": "real-time factor",
+    "latency_ms": "ms of latency",
 }
 Costs = Mapping[str, float]
 
@@ -29,6 +30,7 @@ class Limits(Record):
     max_params: Count | None = None
     max_memory: Positive | None = None
     max_rtf: Positive | None = None
+    max_latency_ms: Positive | None = None
 
     @property
     def bounds(self) -> Costs:
@@ -58,13 +60,16 @@ class Prices:
         """Each grows with every part of the tally, which lets a survey prune by bounds."""
         costs = {"gflops": total.flops / 1e9, "params": total.parameters}
         costs["memory"] = 4 * (total.parameters + total.activations) / 1e6
+        costs["latency_ms"] = total.latency_ms
         if self.rtf_weights:
             terms = zip(self.rtf_weights, time_terms(total), strict=True)
             costs["rtf"] = sum(weight * term for weight, term in terms)
         return costs
 
     def of(self, architecture: Architecture) -> Costs:
-        return self.of_total(cost(architecture, self.seconds).total)
+        counted = cost(architecture, self.seconds)
+        head = {"head_gflops": (counted.total_flops - counted.flops) / 1e9}
+        return {**self.of_total(counted.total), **head}
 
     def by_mode(self, architecture: Architecture) -> dict[str, Costs]:
         return {mode: self.of(architecture.replace(mode=mode)) for mode in architecture.modes}

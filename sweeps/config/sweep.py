@@ -24,6 +24,7 @@ from search_space.spaces.space import DEFAULT_SPACE, Space
 from search_space.spaces.survey import check_buildable, inputs_of
 from search_space.specs.architecture import Architecture
 from search_space.specs.frontend import Frontend
+from search_space.specs.head import check_head_streams
 from search_space.specs.stems import Stem
 from sweeps.config.ablation import Ablation, Variant
 from sweeps.config.baselines import Baselines
@@ -31,10 +32,11 @@ from sweeps.config.costs import COSTS, Limits
 from sweeps.config.search import Confirm, Search
 from sweeps.config.tracking import Tracking
 from trainers.data.config import DataConfig
+from trainers.pretraining.config import Pretraining
 from trainers.training.choices import RecipeChoices
 from trainers.training.job import Job, Purpose
 
-Objective = Literal["wer", "cer", "gflops", "params", "memory", "rtf"]
+Objective = Literal["wer", "cer", "gflops", "params", "memory", "rtf", "latency_ms"]
 ERROR_RATES = ("wer", "cer")
 _SEARCH_KEYS = ("space", "search", "baselines", "confirm")
 
@@ -97,6 +99,7 @@ class SweepConfig(Record):
     confirm: Confirm = Confirm()
     ablation: Ablation | None = None
     train: RecipeChoices = RecipeChoices()
+    pretrain: Pretraining = Pretraining()
     resources: Resources = Resources()
     tracking: Tracking = Tracking()
 
@@ -129,6 +132,15 @@ class SweepConfig(Record):
             self.variants()
         return self
 
+    @model_validator(mode="after")
+    def _check_head(self) -> Self:
+        if self.space.streams or any(spec.chunk_frames for spec in self._fixed_architectures()):
+            check_head_streams(self.train.head, "train", "head")
+        if self.train.head == "classifier" and self.data.tokens.kind == "sentencepiece":
+            message = "a classifier's classes are whole words. Remove this section."
+            raise FieldError(("data", "tokens"), message)
+        return self
+
     @model_serializer(mode="wrap")
     def _write_own_kind(self, serialize: Any) -> dict[str, Any]:
         foreign = _SEARCH_KEYS if self.ablation else ("ablation",)
@@ -151,11 +163,13 @@ class SweepConfig(Record):
         middles, departures = self.train.middles, self.train.departures
         return [spec.replace(train=departures(middles | dict(spec.train))) for spec in specs]
 
+    def _fixed_architectures(self) -> list[Architecture]:
+        return [one.architecture for one in (*self.baselines, *self.variants())]
+
     def inputs(self) -> list[tuple[Frontend, Stem]]:
         """The front ends and stems that the training set must suit."""
-        fixed = [*self.baseline_architectures(), *(one.architecture for one in self.variants())]
         drawn = [] if self.ablation else inputs_of(self.space)
-        return [*drawn, *((spec.frontend, spec.stem) for spec in fixed)]
+        return [*drawn, *((spec.frontend, spec.stem) for spec in self._fixed_architectures())]
 
     def job(self, architecture: Architecture, purpose: Purpose) -> Job:
         """All trials share one seed, and so one data order, which makes them easier to compare."""

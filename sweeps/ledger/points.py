@@ -14,7 +14,8 @@ from sweeps.config.costs import COSTS
 from sweeps.ledger.store import Entry
 from sweeps.stats.intervals import Estimate, paired_difference, rate_interval
 
-POINT_FIELDS = ["id", "mode", "name", "trial", "job", "baseline", "variant", "wer", "cer", *COSTS]
+POINT_FIELDS = ["id", "mode", "name", "trial", "job", "baseline", "variant", "wer", "cer"]
+POINT_FIELDS += [*COSTS, "head_gflops"]
 CONFIRMED_FIELDS = ["wer_low", "wer_high", "cer_low", "cer_high", "test_wer", "tests"]
 
 
@@ -38,6 +39,8 @@ class Point:
     params: int
     memory: float  # MB.
     rtf: float | None
+    latency_ms: float
+    head_gflops: float  # The part of `gflops` that follows the encoder.
     entry: Entry = field(repr=False, compare=False)
     repeats: Sequence[Entry] = field(default=(), repr=False, compare=False)
     wer_low: float | None = None
@@ -145,6 +148,8 @@ def points_of(entry: Entry, facts: Mapping[str, Any]) -> list[Point]:
             params=costs["params"],
             memory=costs["memory"],
             rtf=measured.get(mode, costs.get("rtf")),
+            latency_ms=costs["latency_ms"],
+            head_gflops=costs["head_gflops"],
             entry=entry,
         )
         for mode, costs in entry.costs.items()

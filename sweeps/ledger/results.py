@@ -243,6 +243,7 @@ class Results:
         max_wer: float | None = None,
         max_memory: float | None = None,
         max_rtf: float | None = None,
+        max_latency_ms: float | None = None,
     ) -> Point:
         """The lowest error within the limits; with `max_wer`, the cheapest point that meets it.
 
@@ -259,6 +260,7 @@ class Results:
             raise InputError("max_rtf: no time has been measured. It needs rtf in the objectives.")
         allowed, kind = self.scored, "confirmed" if self.confirmed else "trained"
         given = {"gflops": max_gflops, "params": max_params, "memory": max_memory, "rtf": max_rtf}
+        given |= {"latency_ms": max_latency_ms}
         limits = {name: limit for name, limit in given.items() if limit is not None}
         if not any(all(map(le, p.values([*limits]), limits.values())) for p in allowed):
             allowed, kind = [*allowed, *self.unconfirmed], "trained"

@@ -6,7 +6,6 @@ from typing import Any
 from search_space.modules.merges import WeightedMerge
 from search_space.specs.layers import FixedLayer, Layer
 from trainers.analysis.recording import (
-    Model,
     NotApplicable,
     find_modules,
     long_enough,
@@ -15,9 +14,10 @@ from trainers.analysis.recording import (
 )
 from trainers.analysis.report import BranchWeights, LayerWeights
 from trainers.data.dataset import Example
+from trainers.models.backbone import Backbone
 
 
-def measure_branch_weights(model: Model, examples: Sequence[Example]) -> BranchWeights:
+def measure_branch_weights(model: Backbone, examples: Sequence[Example]) -> BranchWeights:
     spec, merges = model.architecture, find_modules(model, WeightedMerge)
     if not merges:
         raise NotApplicable("no layer is parallel_weighted, the block that learns them")
@@ -33,7 +33,9 @@ def measure_branch_weights(model: Model, examples: Sequence[Example]) -> BranchW
 
 
 def _attention_weights(merge: WeightedMerge, arguments: tuple[Any, ...], *_: Any) -> list[float]:
-    return (1 - merge.cgmlp_weight(*arguments)).flatten().tolist()
+    """A streaming merge has a weight for each chunk, and gives their mean over frames."""
+    weights, valid = 1 - merge.cgmlp_weight(*arguments)[..., 0], arguments[-1].valid
+    return ((weights * valid).sum(dim=1) / valid.sum(dim=1)).tolist()
 
 
 def _why_none(layer: Layer) -> str:

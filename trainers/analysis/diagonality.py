@@ -12,7 +12,6 @@ from search_space.modules.attention import SelfAttention
 from search_space.modules.context import valid_mask
 from search_space.specs.layers import Layer, WithAttention
 from trainers.analysis.recording import (
-    Model,
     NotApplicable,
     find_modules,
     long_enough,
@@ -23,6 +22,7 @@ from trainers.analysis.recording import (
 )
 from trainers.analysis.report import Diagonality, LayerDiagonality
 from trainers.data.dataset import Example
+from trainers.models.backbone import Backbone
 
 
 def diagonality(maps: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ def diagonality(maps: Tensor) -> Tensor:
     return 1 - ((maps * distances).sum(dim=-1) / distances.amax(dim=-1)).mean(dim=-1)
 
 
-def measure_diagonality(model: Model, examples: Sequence[Example]) -> Diagonality:
+def measure_diagonality(model: Backbone, examples: Sequence[Example]) -> Diagonality:
     spec, attentions = model.architecture, find_modules(model, SelfAttention)
     if not attentions:
         reasons = "; ".join(dict.fromkeys(map(_why_no_map, spec.layers)))

@@ -15,12 +15,13 @@ from search_space.inputs.errors import InputError
 from search_space.specs.architecture import Architecture
 from search_space.specs.frontend import LogMel
 from trainers.analysis.alignments import Aligned, phones_at
-from trainers.analysis.recording import Model, real_frames, record
+from trainers.analysis.recording import real_frames, record
 from trainers.analysis.report import Accuracy, LayerAccuracy, Probe, ProbeSplit
 from trainers.corpora.utterance import Utterance
 from trainers.data.dataset import Example
 from trainers.data.selection import Findings
 from trainers.data.splits import hold_out, speaker_of
+from trainers.models.backbone import Backbone
 
 BASELINE = LogMel()
 _HELD_OUT_SHARE = 0.2
@@ -91,7 +92,7 @@ def _hold_out(rows: Sequence[Utterance]) -> tuple[list[bool], Literal["speakers"
     return hold_out([replace(row, speaker=None) for row in rows], _HELD_OUT_SHARE, 0), "utterances"
 
 
-def measure_probe(model: Model, targets: Targets, findings: Findings) -> Probe:
+def measure_probe(model: Backbone, targets: Targets, findings: Findings) -> Probe:
     """The examples need `BASELINE`'s features beside the model's own."""
 
     def pick(_: Any, __: Any, output: Any, batch: list[int]) -> list[np.ndarray]:

@@ -16,12 +16,10 @@ from trainers.analysis.report import Spread
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Example
 from trainers.data.transfer import Feeder
-from trainers.models.headless import Headless
-from trainers.models.recognizer import Recognizer
+from trainers.models.backbone import Backbone
 
 BATCH_SECONDS = 30.0
 
-Model = Recognizer | Headless
 # Of a module, its arguments, its output and the batch's indices. Gives a value for each utterance.
 Reader = Callable[[Any, tuple[Any, ...], Any, list[int]], Iterable[Any]]
 
@@ -32,7 +30,7 @@ class NotApplicable(Exception):
 
 @torch.no_grad()
 def record(
-    model: Model, examples: Sequence[Example], modules: Mapping[int, nn.Module], read: Reader
+    model: Backbone, examples: Sequence[Example], modules: Mapping[int, nn.Module], read: Reader
 ) -> dict[int, list[Any]]:
     """Return, for each of `modules`, what `read` gave for each example, in order."""
     frontend = model.architecture.frontend
@@ -50,7 +48,7 @@ def record(
     return {key: [own[index] for index in range(len(examples))] for key, own in found.items()}
 
 
-def find_modules(model: Model, kind: type[nn.Module]) -> dict[int, nn.Module]:
+def find_modules(model: Backbone, kind: type[nn.Module]) -> dict[int, nn.Module]:
     """The module of this kind in each built-in layer that has one."""
     layers = enumerate(zip(model.architecture.layers, model.encoder.blocks, strict=True))
     return {
@@ -70,7 +68,7 @@ def real_frames(spec: Architecture, example: Example) -> int:
     frontend, seconds = spec.frontend, example.seconds
     is_padded = frontend.input_seconds(seconds) > seconds
     steps = example.features[frontend].steps
-    return spec.stem.output_length(int(seconds * frontend.steps_per_second) if is_padded else steps)
+    return spec.frames(int(seconds * frontend.steps_per_second) if is_padded else steps)
 
 
 def long_enough(spec: Architecture, examples: Sequence[Example], frames: int) -> list[Example]:

@@ -8,16 +8,17 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from search_space.cost import DEFAULT_SECONDS, cost
+from search_space.cost import DEFAULT_SECONDS, cost, layer_cost
 from search_space.modules.attention import ATTENTIONS
 from search_space.modules.context import Context
 from search_space.specs.architecture import Architecture, Mode
 from search_space.specs.layers import ParallelLayer, WithAttention
-from trainers.analysis.recording import Model, NotApplicable, why_no_attention
+from trainers.analysis.recording import NotApplicable, why_no_attention
 from trainers.analysis.report import AttentionRemoval, LayerRemoval, Removal
+from trainers.models.backbone import Backbone
 from trainers.training.scoring import score
 
-Same = TypeVar("Same", bound=Model)
+Same = TypeVar("Same", bound=Backbone)
 Layers = tuple[int, ...]
 
 
@@ -55,9 +56,10 @@ def flops_without(spec: Architecture, removed: Collection[int]) -> int:
         layer = spec.layers[index]
         assert isinstance(layer, WithAttention)
         if isinstance(layer, ParallelLayer):
-            flops -= whole.layers[index].flops - layer.without_attention().cost(*size).flops
+            rest = layer_cost(layer.without_attention(), *size, spec.chunking).flops
         else:
-            flops -= layer.attention_cost(*size).flops
+            rest = layer.cost(*size).flops - layer.attention_cost(*size).flops
+        flops += rest - whole.layers[index].flops
     return flops
 
 

@@ -14,17 +14,19 @@ from search_space.inputs.schema import Record
 from trainers.analysis.branch_weights import measure_branch_weights
 from trainers.analysis.diagonality import measure_diagonality
 from trainers.analysis.errors import measure_errors
-from trainers.analysis.recording import BATCH_SECONDS, Model, NotApplicable, real_frames
+from trainers.analysis.recording import BATCH_SECONDS, NotApplicable, real_frames
 from trainers.analysis.removal import Layers, measure_removal, removed_in, without_attention
 from trainers.analysis.report import NAMES, NOT_ASKED, Analysis, Name, Sample
 from trainers.analysis.speed import LENGTHS_SECONDS, check_lengths, measure_speed
 from trainers.corpora.source import Source
 from trainers.corpora.utterance import counted
+from trainers.data.clips import describe_audio
 from trainers.data.dataset import Example
 from trainers.data.parallel import Progress
-from trainers.data.scored import load_examples, read_part
+from trainers.data.scored import check_part, extract_part, read_part, refuse_bad_rows
 from trainers.data.selection import Findings
 from trainers.data.splits import take_subset
+from trainers.models.backbone import Backbone
 from trainers.models.folder import load_whole, read_settings
 from trainers.models.recognizer import Recognizer
 from trainers.training.devices import best_device
@@ -72,16 +74,13 @@ def analyze(
         files, frontends = Alignments(Path(alignments), tier), [*frontends, BASELINE]
     settings = read_settings(Path(model)) if isinstance(whole, Recognizer) else {}
     listed = read_part(source, split, allow_commands, findings)
-    examples = load_examples(
-        listed,
-        list(dict.fromkeys(frontends)),
-        findings,
-        progress,
-        normalize_text=settings.get("normalize_text", False),
-        symbols=settings.get("whole_symbols", ()),
-        max_hours=max_hours,
-        skip_bad_rows=skip_bad_rows,
+    clips = check_part(
+        listed, settings, findings, progress, max_hours=max_hours, skip_bad_rows=skip_bad_rows
     )
+    examples = extract_part(clips, list(dict.fromkeys(frontends)), findings, progress)
+    refuse_bad_rows(findings, skip_bad_rows, usable=bool(examples))
+    findings.count_skipped()
+    findings.notes += describe_audio(clips, {spec.frontend.sample_rate})
     plan = _plan(whole, examples)
     plan["speed"] = partial(measure_speed, whole, lengths)
     if alignments:
@@ -124,7 +123,7 @@ def _choose(
     return only or NAMES
 
 
-def _plan(model: Model, examples: Sequence[Example]) -> Plan:
+def _plan(model: Backbone, examples: Sequence[Example]) -> Plan:
     spec, rows = model.architecture, [example.utterance for example in examples]
     plan: Plan = {
         "branch_weights": partial(measure_branch_weights, model, examples),
@@ -149,7 +148,7 @@ def _plan(model: Model, examples: Sequence[Example]) -> Plan:
 
 def _run(
     plan: Plan,
-    model: Model,
+    model: Backbone,
     examples: Sequence[Example],
     available: int,
     findings: Findings,

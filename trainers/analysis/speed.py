@@ -13,9 +13,9 @@ from torch.utils._pytree import tree_leaves
 
 from search_space.cost import cost
 from search_space.inputs.errors import InputError
-from trainers.analysis.recording import Model
 from trainers.analysis.removal import removed_in, without_attention
 from trainers.analysis.report import Speed, Timing
+from trainers.models.backbone import Backbone
 from trainers.models.speed import one_thread, random_input, time_pass
 
 LENGTHS_SECONDS = (2.0, 5.0, 10.0, 20.0, 40.0)
@@ -56,7 +56,7 @@ def peak_bytes(function: Callable[[], object]) -> int:
     return allocations.peak_bytes
 
 
-def check_lengths(model: Model, lengths_seconds: Sequence[float]) -> None:
+def check_lengths(model: Backbone, lengths_seconds: Sequence[float]) -> None:
     """Refuse a length that the stem cannot read, or that would exhaust the memory."""
     on_gpu = model.device.type == "cuda"
     free = torch.cuda.mem_get_info(model.device)[0] if on_gpu else psutil.virtual_memory().available
@@ -71,7 +71,7 @@ def check_lengths(model: Model, lengths_seconds: Sequence[float]) -> None:
 
 
 @torch.no_grad()
-def measure_speed(model: Model, lengths_seconds: Sequence[float]) -> Speed:
+def measure_speed(model: Backbone, lengths_seconds: Sequence[float]) -> Speed:
     """Time one utterance on one thread, in each mode, and keep the quickest pass."""
     spec, device, timings = model.architecture, model.device, []
     for mode in spec.modes:

@@ -1,13 +1,24 @@
-"""Reading an audio file for a model."""
+"""Audio for a model, as tensors."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from search_space.inputs.errors import InputError
-from trainers.corpora.recordings import decode, open_recording
+from trainers.corpora.recordings import decode, decode_blocks, open_recording
 from trainers.corpora.utterance import RowError, Utterance
+
+Samples = np.ndarray | Tensor
+
+
+def as_samples(audio: Samples) -> Tensor:
+    samples = torch.as_tensor(audio).cpu()
+    if samples.dim() != 1 or not samples.is_floating_point() or not samples.isfinite().all():
+        raise InputError("samples must be a 1-D array of finite floating-point numbers")
+    return samples.float()
 
 
 def read_audio(
@@ -32,3 +43,9 @@ def read_audio(
             return torch.from_numpy(decode(file, clip, sample_rate))
     except RowError as error:
         raise InputError(str(error)) from error
+
+
+def read_blocks(utterance: Utterance, sample_rate: int) -> Iterator[Tensor]:
+    """Yield an utterance of any length, a little at a time. Raises RowError."""
+    with open_recording(utterance.recording) as file:
+        yield from map(torch.from_numpy, decode_blocks(file, utterance, sample_rate))

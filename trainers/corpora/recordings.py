@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import os
 import re
 import subprocess
@@ -18,6 +19,7 @@ from search_space.storage import digest
 from trainers.corpora.utterance import Recording, RowError, Utterance, counted
 
 MAX_CLIP_SECONDS = 600
+_BLOCK_SECONDS = 10
 # Manifests round their durations, and codecs disagree on a file's length by a frame or two.
 END_TOLERANCE_SECONDS = 0.1
 
@@ -118,7 +120,7 @@ def read_header(recording: Recording) -> Header:
         return Header(file.samplerate, file.channels, file.frames)
 
 
-def clip_seconds(utterance: Utterance, header: Header) -> float:
+def clip_seconds(utterance: Utterance, header: Header, longest: float = MAX_CLIP_SECONDS) -> float:
     """Return how long an utterance lasts, after checking that its recording can supply it."""
     start, duration, channel, speed = utterance.excerpt
     end = max(start, header.seconds) if duration is None else start + duration
@@ -129,33 +131,56 @@ def clip_seconds(utterance: Utterance, header: Header) -> float:
         reason = f"lasts {header.seconds:.2f} s, but the span needs {end:.2f} s"
         raise RowError("span past the end", f"{utterance.recording}: {reason}")
     seconds = (min(end, header.seconds) - start) / speed
-    if seconds > MAX_CLIP_SECONDS:
-        reason = f"the clip lasts {seconds:,.0f} s, and the limit is {MAX_CLIP_SECONDS} s"
+    if seconds > longest:
+        reason = f"the clip lasts {seconds:,.0f} s, and the limit is {longest:g} s"
         raise RowError("clip too long", f"{utterance.recording}: {reason}")
     return seconds
 
 
 def decode(file: soundfile.SoundFile, utterance: Utterance, sample_rate: int | None) -> np.ndarray:
     """Return (samples,) of one channel or the mean of all, at `sample_rate` if one is given."""
-    rate, recording = file.samplerate, utterance.recording
-    seconds = clip_seconds(utterance, Header(rate, file.channels, file.frames)) * utterance.speed
-    start = round(utterance.offset_seconds * rate)
+    rate = file.samplerate * utterance.speed
+    clip_seconds(utterance, Header(file.samplerate, file.channels, file.frames))
+    samples = np.concatenate([np.zeros(0, np.float32), *_read(file, utterance, MAX_CLIP_SECONDS)])
+    if sample_rate in (None, rate) or not len(samples):
+        return samples
+    return soxr.resample(samples, rate, sample_rate)
+
+
+def decode_blocks(
+    file: soundfile.SoundFile, utterance: Utterance, sample_rate: int
+) -> Iterator[np.ndarray]:
+    """`decode` for an utterance of any length, a few seconds at a time."""
+    blocks, rate = _read(file, utterance, _BLOCK_SECONDS), file.samplerate * utterance.speed
+    if rate == sample_rate:
+        yield from blocks
+    else:
+        resampler = soxr.ResampleStream(rate, sample_rate, 1)
+        yield from map(resampler.resample_chunk, blocks)
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def _read(file: soundfile.SoundFile, row: Utterance, block_seconds: int) -> Iterator[np.ndarray]:
+    rate, recording, done = file.samplerate, row.recording, 0
+    seconds = clip_seconds(row, Header(rate, file.channels, file.frames), math.inf) * row.speed
+    start, wanted = round(row.offset_seconds * rate), round(seconds * rate)
+    channel = 0 if file.channels == 1 else row.channel
     with _blaming(recording):
         if file.seekable():
             file.seek(start)
         else:  # Telephone codecs such as GSM.
             file.read(start, "int16")
-        block = file.read(round(seconds * rate), "float32", always_2d=True)
-    if len(block) / rate < seconds - END_TOLERANCE_SECONDS:
-        reason = f"decodes to {len(block) / rate:.2f} s of the {seconds:.2f} s that it states"
+        while len(block := file.read(min(wanted - done, block_seconds * rate), "float32", True)):
+            samples = block.mean(axis=1) if channel is None else block[:, channel].copy()
+            if not np.isfinite(samples).all():
+                raise RowError(
+                    "unreadable audio", f"{recording}: holds samples that are not finite"
+                )
+            done += len(samples)
+            yield samples
+    if done / rate < seconds - END_TOLERANCE_SECONDS:
+        reason = f"decodes to {done / rate:.2f} s of the {seconds:.2f} s that it states"
         raise RowError("unreadable audio", f"{recording}: {reason}")
-    channel = 0 if file.channels == 1 else utterance.channel
-    samples = block.mean(axis=1) if channel is None else np.ascontiguousarray(block[:, channel])
-    if not np.isfinite(samples).all():
-        raise RowError("unreadable audio", f"{recording}: holds samples that are not finite")
-    if sample_rate in (None, rate * utterance.speed) or not len(samples):
-        return samples
-    return soxr.resample(samples, rate * utterance.speed, sample_rate)
 
 
 def _files_named(recording: Recording) -> dict[str, Path]:

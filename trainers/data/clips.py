@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainers.corpora.recordings import Header, clip_seconds, read_header, stamp
+from trainers.corpora.recordings import MAX_CLIP_SECONDS, Header, clip_seconds, read_header, stamp
 from trainers.corpora.utterance import Problem, Recording, RowError, Utterance, counted
 from trainers.data.parallel import Progress, decode_each, in_parallel
 from trainers.data.store import Shelf
@@ -23,7 +23,10 @@ class Clip:
 
 
 def check_clips(
-    utterances: Sequence[Utterance], cache_dir: Path | None, progress: Progress
+    utterances: Sequence[Utterance],
+    cache_dir: Path | None,
+    progress: Progress,
+    longest: float = MAX_CLIP_SECONDS,
 ) -> tuple[list[Clip], list[Problem]]:
     """Headers are cached, unless `cache_dir` is None, since a command must run to give its own."""
     stamps: dict[Recording, str] = {}
@@ -66,7 +69,7 @@ def check_clips(
         try:
             if not headers[key].frames:
                 raise RowError("unreadable audio", f"{row.recording}: holds no samples")
-            clips.append(Clip(row, headers[key], clip_seconds(row, headers[key]), key))
+            clips.append(Clip(row, headers[key], clip_seconds(row, headers[key], longest), key))
         except RowError as error:
             problems.append(error.at(row.origin))
     return clips, problems

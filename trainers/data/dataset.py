@@ -20,7 +20,7 @@ from trainers.data.selection import Findings, read_clips, select_clips
 from trainers.data.splits import Stretch, find_shared, speaker_of
 from trainers.data.store import default_cache_dir
 from trainers.data.tokens import Tokens, outputs_needed
-from trainers.data.vocabulary import make_tokens
+from trainers.data.vocabulary import check_classes, make_tokens
 from trainers.training.recipe import Recipe
 
 
@@ -75,17 +75,17 @@ class Dataset:
 
     @property
     def test_fingerprint(self) -> dict[str, str]:
-        return {name: _fingerprint(examples) for name, examples in self.tests.items()}
+        return {name: fingerprint_of(examples) for name, examples in self.tests.items()}
 
     @property
     def fingerprint(self) -> dict[str, str]:
         """Changes when what is trained on or what steers the search does, not when files move."""
         splits = {"train": self.train, "dev": self.dev}
-        by_split = {name: _fingerprint(examples) for name, examples in splits.items()}
+        by_split = {name: fingerprint_of(examples) for name, examples in splits.items()}
         return by_split | {"tokens": self.tokens.fingerprint}
 
 
-def _fingerprint(examples: Sequence[Example]) -> str:
+def fingerprint_of(examples: Sequence[Example]) -> str:
     return f"{len(examples)} utterances ({digest([row.content for row in examples])})"
 
 
@@ -121,7 +121,11 @@ def prepare_data(
 
     train, dev = sets.pop("train"), sets.pop("dev")
     _report_shared({"train": train, "dev": dev, **sets}, findings)
-    tokens = make_tokens(config.tokens, [row.utterance for row in train], findings.caution)
+    units = config.tokens
+    if recipe.head == "classifier":
+        check_classes([row.utterance for part in (train, dev, *sets.values()) for row in part])
+        units = units.model_copy(update={"kind": "words"})
+    tokens = make_tokens(units, [row.utterance for row in train], findings.caution)
     _report_unseen({"dev": dev, **sets}, tokens, findings)
     train, left_out = _partition(train, [_fits(row, tokens, recipe, inputs) for row in train])
     if left_out:

@@ -1,16 +1,18 @@
 """One corpus, read for a model that is already trained."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
+from typing import Any
 
 from search_space.inputs.errors import InputError, unknown
 from search_space.specs.frontend import Frontend
 from trainers.corpora.formats import Corpus, scan_corpus
 from trainers.corpora.layout import SPLITS, find_parts
+from trainers.corpora.recordings import MAX_CLIP_SECONDS
 from trainers.corpora.source import Source
 from trainers.corpora.utterance import counted, describe_problems
-from trainers.data.clips import Clip, check_clips, describe_audio
+from trainers.data.clips import Clip, check_clips
 from trainers.data.dataset import Example, extract_examples
 from trainers.data.parallel import Progress
 from trainers.data.selection import Findings
@@ -42,38 +44,39 @@ def read_part(
     return corpus
 
 
-def load_examples(
+def refuse_bad_rows(findings: Findings, skip_bad_rows: bool, *, usable: bool) -> None:
+    if findings.problems and not (skip_bad_rows and usable):
+        cure = "\nMend them, or pass --skip-bad-rows to go on without them." * usable
+        number = counted(len(findings.problems), "bad row")
+        raise InputError(f"{number}:\n{describe_problems(findings.problems)}{cure}")
+
+
+def check_part(
     corpus: Corpus,
-    frontends: Sequence[Frontend],
+    settings: Mapping[str, Any],
     findings: Findings,
     progress: Progress,
     *,
-    normalize_text: bool,
-    symbols: Sequence[str],
     max_hours: float | None,
     skip_bad_rows: bool,
-) -> list[Example]:
-    """Clean the text as the model's training did, and cache the features."""
-
-    def refuse_bad_rows(usable: bool) -> None:
-        if findings.problems and not (skip_bad_rows and usable):
-            cure = "\nMend them, or pass --skip-bad-rows to go on without them." * usable
-            number = counted(len(findings.problems), "bad row")
-            raise InputError(f"{number}:\n{describe_problems(findings.problems)}{cure}")
-
-    rows = [replace(r, text=clean_text(r.text, normalize_text, symbols)) for r in corpus.utterances]
-    folder = default_cache_dir()
-    clips, problems = check_clips(rows, folder, progress)
+    longest: float = MAX_CLIP_SECONDS,
+) -> list[Clip]:
+    """Check the audio's headers, and clean the text as a model with these settings learned it."""
+    cleaning = settings.get("normalize_text", False), settings.get("whole_symbols", ())
+    rows = [replace(row, text=clean_text(row.text, *cleaning)) for row in corpus.utterances]
+    clips, problems = check_clips(rows, default_cache_dir(), progress, longest)
     findings.problems += problems
-    refuse_bad_rows(bool(clips))
-    clips = clips if max_hours is None else _within(clips, max_hours)
-    examples, failed = extract_examples(clips, frontends, folder, progress)
+    refuse_bad_rows(findings, skip_bad_rows, usable=bool(clips))
+    return clips if max_hours is None else _within(clips, max_hours)
+
+
+def extract_part(
+    clips: Sequence[Clip], frontends: Sequence[Frontend], findings: Findings, progress: Progress
+) -> list[Example]:
+    """Cache the features. A clip that will not decode is added to the findings' problems."""
+    examples, failed = extract_examples(clips, frontends, default_cache_dir(), progress)
     findings.problems += failed.values()
-    examples = [row for row, clip in zip(examples, clips, strict=True) if clip not in failed]
-    refuse_bad_rows(bool(examples))
-    findings.count_skipped()
-    findings.notes += describe_audio(clips, {frontends[0].sample_rate})
-    return examples
+    return [row for row, clip in zip(examples, clips, strict=True) if clip not in failed]
 
 
 def _within(clips: Sequence[Clip], hours: float) -> list[Clip]:

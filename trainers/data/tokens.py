@@ -42,6 +42,11 @@ class Tokens:
     def _ids(self) -> dict[str, int]:
         return {symbol: index for index, symbol in enumerate(self.symbols)}
 
+    @property
+    def space(self) -> list[int]:
+        """What to put between words. Nothing, if no token is a space alone."""
+        return [self._ids[" "]] if " " in self._ids else []
+
     def _split(self, text: str) -> list[str]:
         pieces = enumerate(split_at_symbols(text, self.whole))
         return [unit for index, piece in pieces for unit in ([piece] if index % 2 else piece)]

@@ -3,10 +3,20 @@
 from collections.abc import Callable, Sequence
 
 from search_space.inputs.errors import InputError
-from trainers.corpora.utterance import Utterance
+from trainers.corpora.utterance import Utterance, counted
 from trainers.data.config import TokenConfig
 from trainers.data.pieces import DEFAULT_SIZE, Pieces
 from trainers.data.tokens import Tokens, Words
+
+
+def check_classes(utterances: Sequence[Utterance]) -> None:
+    """With one word in each reference and hypothesis, WER is a classifier's error rate."""
+    if others := [row for row in utterances if len(row.text.split()) != 1]:
+        raise InputError(
+            f"a classifier needs one word as each transcript, which {counted(len(others), 'row')} "
+            f"lack (first: '{others[0].text}' at {others[0].origin}). Write a class as one word, "
+            "such as heysnips or silence."
+        )
 
 
 def make_tokens(

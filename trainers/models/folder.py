@@ -14,18 +14,30 @@ from search_space.specs.files import load_architecture, save_architecture
 from search_space.storage import replacing, write_text
 from trainers.data.pieces import Pieces
 from trainers.data.tokens import Tokens, Words
-from trainers.models.headless import Headless
+from trainers.models.backbone import Backbone
 from trainers.models.recognizer import Recognizer
 
 FORMAT = 1
+_SETTINGS: dict[str, type] = {
+    "normalize_text": bool,
+    "longest_seconds": float,
+    "token_kind": str,
+    "whole_symbols": tuple,
+    "tokens": tuple,
+}
 
 
-def save_model(model: Recognizer, folder: Path, *, normalize_text: bool) -> None:
-    """Save a model that still has all its branches. The file that marks a model comes last."""
+def save_weights(model: Backbone, folder: Path) -> None:
+    """Save a model that still has all its branches, and its architecture."""
     save_architecture(model.architecture, folder / "architecture.yaml")
     weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
     with replacing(folder / "weights.safetensors") as scratch:
         scratch.write_bytes(safetensors.torch.save(weights))
+
+
+def save_model(model: Recognizer, folder: Path, *, normalize_text: bool) -> None:
+    """The file that marks a model with a head comes last."""
+    save_weights(model, folder)
     tokens = model.tokens
     if isinstance(tokens, Pieces):
         with replacing(folder / "tokens.model") as scratch:
@@ -33,6 +45,7 @@ def save_model(model: Recognizer, folder: Path, *, normalize_text: bool) -> None
     settings = {
         "format": FORMAT,
         "normalize_text": normalize_text,
+        "longest_seconds": model.longest_seconds,
         "token_kind": tokens.kind,
         "whole_symbols": tokens.whole,
         "tokens": tokens.symbols,
@@ -46,11 +59,11 @@ def load_model(folder: str | os.PathLike[str]) -> Recognizer:
     return model.in_mode(model.architecture.mode)
 
 
-def load_whole(folder: Path) -> Recognizer | Headless:
-    """Load a model with every branch, whatever its mode, or an imported encoder without a head."""
+def load_whole(folder: Path) -> Backbone:
+    """Load a model with every branch, whatever its mode, or an encoder without a head."""
     if not _is_headless(folder):
         return _load_recognizer(folder).eval()
-    model = Headless(load_architecture(folder))
+    model = Backbone(load_architecture(folder).replace(head=None))
     load_weights(model, folder, ["normalizer", "encoder"])
     return model.eval()
 
@@ -59,6 +72,7 @@ def _load_recognizer(folder: Path) -> Recognizer:
     tokens = load_tokens(folder)
     model = Recognizer(load_architecture(folder), tokens)
     load_weights(model, folder, ["normalizer", "encoder", "head"])
+    model.longest_seconds = read_settings(folder)["longest_seconds"]
     return model
 
 
@@ -87,14 +101,15 @@ def read_settings(folder: Path) -> dict[str, Any]:
     if not path.is_file():
         if _is_headless(folder):
             raise InputError(
-                f"{folder}: an imported encoder without a head (it has no model.json), so it "
+                f"{folder}: an encoder without a head (it has no model.json), so it "
                 "cannot transcribe yet. Set train.init to this folder to start training from it."
             )
         raise InputError(f"{folder}: not a model folder (it has no model.json)")
     try:
-        settings = {"token_kind": Tokens.kind, "whole_symbols": []} | json.loads(path.read_bytes())
+        settings = json.loads(path.read_bytes())
         if settings["format"] <= FORMAT:
-            return settings | {"tokens": tuple(settings["tokens"])}
+            checked = {key: kind(settings[key]) for key, kind in _SETTINGS.items()}
+            return settings | checked
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path}: damaged ({error}). Copy it again.") from error
     raise InputError(f"{folder}: saved by a newer release. Upgrade Branchsweep.")
@@ -102,7 +117,7 @@ def read_settings(folder: Path) -> dict[str, Any]:
 
 def load_tokens(folder: Path) -> Tokens:
     settings = read_settings(folder)
-    whole = tuple(settings["whole_symbols"])
+    whole = settings["whole_symbols"]
     if settings["token_kind"] == Pieces.kind:
         return Pieces.read(folder / "tokens.model", whole)
     return (Words if settings["token_kind"] == Words.kind else Tokens)(settings["tokens"], whole)

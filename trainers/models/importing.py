@@ -6,8 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import safetensors.torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from search_space.importers.checkpoints import Checkpoint
 from search_space.importers.encoder import open_config, open_model
@@ -19,7 +18,8 @@ from search_space.specs.architecture import Architecture
 from search_space.specs.files import save_architecture
 from search_space.specs.head import Head
 from trainers.data.tokens import Tokens
-from trainers.models.folder import save_model
+from trainers.models.backbone import Backbone
+from trainers.models.folder import save_model, save_weights
 from trainers.models.normalizer import Normalizer
 from trainers.models.recognizer import Recognizer
 
@@ -69,11 +69,9 @@ def _write_folder(model: ForeignModel, checkpoint: Checkpoint, folder: Path) -> 
         tokens, projection = _ctc_head(model, checkpoint)
     except HeadNotReproducible as reason:
         model.notes.append(f"No CTC head was imported: {reason}.")
-        normalizer, encoder = Normalizer(architecture.frontend), Encoder(architecture)
-        _fill(normalizer, encoder, model, checkpoint)
-        save_architecture(architecture, folder / "architecture.yaml")
-        state = nn.ModuleDict({"normalizer": normalizer, "encoder": encoder}).state_dict()
-        (folder / "weights.safetensors").write_bytes(safetensors.torch.save(state))
+        backbone = Backbone(architecture)
+        _fill(backbone.normalizer, backbone.encoder, model, checkpoint)
+        save_weights(backbone, folder)
         return architecture
     recognizer = Recognizer(architecture.replace(head=Head(tokens=len(tokens))), tokens)
     _fill(recognizer.normalizer, recognizer.encoder, model, checkpoint)

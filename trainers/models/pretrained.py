@@ -5,6 +5,7 @@ from pathlib import Path
 from search_space.inputs.errors import InputError
 from search_space.specs.architecture import Architecture
 from search_space.specs.files import load_architecture
+from trainers.models.backbone import Backbone
 from trainers.models.folder import load_tokens, load_weights
 from trainers.models.recognizer import Recognizer
 
@@ -14,7 +15,7 @@ def _function_id(architecture: Architecture) -> str:
     return architecture.replace(layers=layers, mode="full").id
 
 
-def start_from(model: Recognizer, folder: Path) -> None:
+def start_from(model: Backbone, folder: Path) -> None:
     """Take the encoder and its normalisation, and the head too if it has the model's tokens."""
     if not (folder / "weights.safetensors").is_file():
         raise InputError(f"train.init: {folder} is not a model folder with weights")
@@ -24,5 +25,9 @@ def start_from(model: Recognizer, folder: Path) -> None:
             f"train.init: {folder} holds another architecture ({stored.name}, id {stored.id}). "
             "Give that folder as the architecture to train."
         )
-    same_head = stored.head == model.architecture.head and load_tokens(folder) == model.tokens
+    same_head = (
+        isinstance(model, Recognizer)
+        and stored.head == model.architecture.head
+        and load_tokens(folder) == model.tokens
+    )
     load_weights(model, folder, ["normalizer", "encoder", *["head"] * same_head])

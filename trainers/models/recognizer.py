@@ -1,42 +1,45 @@
 """A whole recogniser: normalisation, encoder and head."""
 
 import copy
+import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from search_space.inputs.errors import InputError
-from search_space.modules.encoder import Encoder
 from search_space.specs.architecture import Architecture, Mode
-from trainers.corpora.audio import read_audio
+from trainers.corpora.audio import Samples, as_samples, read_blocks
+from trainers.corpora.recordings import MAX_CLIP_SECONDS
+from trainers.corpora.utterance import RowError, Utterance
 from trainers.data.features import compute_features
 from trainers.data.tokens import Tokens
-from trainers.models.ctc import CtcHead, greedy_decode
-from trainers.models.normalizer import Normalizer
+from trainers.models.backbone import Backbone
+from trainers.models.heads import build_head
+from trainers.models.heads.ctc import CtcHead
+from trainers.models.stream import Stream
+from trainers.models.windows import MIN_WINDOW_SECONDS, WindowDecoder
+
+MAX_BEAM = 1024
 
 
-class Recognizer(nn.Module):
+class Recognizer(Backbone):
     """Built with every branch, as training needs it. `in_mode` gives the model as it is run."""
 
+    longest_seconds = 30.0  # Of the utterances that it learned from; a guess for an imported one.
+
     def __init__(self, architecture: Architecture, tokens: Tokens, dropout: float = 0.0) -> None:
-        super().__init__()
         if architecture.head is None or architecture.head.tokens != len(tokens):
             raise InputError(f"the architecture needs a head with {len(tokens)} tokens")
-        self.architecture, self.tokens = architecture, tokens
-        self.normalizer = Normalizer(architecture.frontend)
-        self.encoder = Encoder(architecture, dropout)
-        self.head = CtcHead(architecture.head, architecture.width)
-
-    @property
-    def device(self) -> torch.device:
-        return self.head.output.weight.device
+        super().__init__(architecture, dropout)
+        self.tokens = tokens
+        self.head = build_head(architecture.head, architecture.width, dropout)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Unnormalised features (B, T, F) -> log-probabilities (B, T', tokens) and lengths."""
-        return self.head(*self.encoder(self.normalizer(features, lengths), lengths))
+        """Unnormalised features (B, T, F) -> the CTC layer's, or the classes', log-probabilities."""
+        return self.head(*self.encode(features, lengths))
 
     def in_mode(self, mode: Mode) -> "Recognizer":
         """Return an eval-mode copy without the branches that `mode` removes."""
@@ -46,17 +49,77 @@ class Recognizer(nn.Module):
         return model
 
     @torch.no_grad()
-    def decode(self, features: Tensor, lengths: Tensor) -> list[str]:
-        return [self.tokens.decode(ids) for ids in greedy_decode(*self(features, lengths))]
+    def decode(self, features: Tensor, lengths: Tensor, beam: int = 1) -> list[str]:
+        return list(
+            map(self.tokens.decode, self.head.decode(*self.encode(features, lengths), beam))
+        )
 
-    def transcribe(self, audio: str | os.PathLike[str] | np.ndarray | Tensor) -> str:
-        """Transcribe a file, or mono samples between -1 and 1 at the front end's sample rate."""
-        frontend = self.architecture.frontend
-        if isinstance(audio, np.ndarray | Tensor):
-            samples = torch.as_tensor(audio).cpu()
-            if samples.dim() != 1 or not samples.is_floating_point():
-                raise InputError("audio must be a path, or a 1-D array of floating-point samples")
-        else:
-            samples = read_audio(Path(audio), frontend.sample_rate)
-        features = compute_features(samples.float(), frontend).to(self.device)
-        return self.decode(features[None], torch.tensor([len(features)]))[0]
+    def check_decoding(self, beam: int, window_seconds: float | None) -> float:
+        """Refuse what this model cannot do, and return the window's length."""
+        if not 1 <= beam <= MAX_BEAM:
+            raise InputError(f"beam: expected 1 to {MAX_BEAM:,}, got {beam}")
+        if not isinstance(self.head, CtcHead):
+            if beam > 1 or window_seconds is not None:
+                raise InputError("a classifier scores the whole clip, with no beam and no window")
+            return MAX_CLIP_SECONDS
+        if window_seconds is None:
+            return max(MIN_WINDOW_SECONDS, math.ceil(self.longest_seconds))
+        if not MIN_WINDOW_SECONDS <= window_seconds <= MAX_CLIP_SECONDS:
+            span = f"{MIN_WINDOW_SECONDS:g} to {MAX_CLIP_SECONDS}"
+            raise InputError(f"window: expected {span} seconds, got {window_seconds:g}")
+        return window_seconds
+
+    def transcribe(
+        self,
+        audio: str | os.PathLike[str] | Samples,
+        *,
+        beam: int = 1,
+        window_seconds: float | None = None,
+        channel: int | None = None,
+    ) -> str:
+        """Transcribe a file, or mono samples between -1 and 1 at the front end's sample rate.
+
+        Audio may be of any length. A window is by default as long as the longest utterance that
+        the model learned from.
+        """
+        window, rate = self.check_decoding(beam, window_seconds), self._sample_rate
+        if not isinstance(audio, str | os.PathLike):
+            if channel is not None:
+                raise InputError("channel: is for a file. Samples are mono.")
+            return self.transcribe_blocks(as_samples(audio).split(rate), beam, window)
+        row = Utterance(id="", text="", origin="", audio=Path(audio), channel=channel)
+        try:
+            return self.transcribe_blocks(read_blocks(row, rate), beam, window)
+        except RowError as error:
+            raise InputError(str(error)) from error
+
+    @torch.no_grad()
+    def transcribe_blocks(self, blocks: Iterable[Tensor], beam: int, window_seconds: float) -> str:
+        spec, rate = self.architecture, self._sample_rate
+        if isinstance(self.head, CtcHead):
+            frame = round(spec.stem.stride * rate / spec.frontend.steps_per_second)
+            windows = WindowDecoder(
+                self._frames, self.head, self.tokens, rate, frame, window_seconds, beam
+            )
+            return self.tokens.decode(windows(blocks))
+        samples = torch.zeros(0)
+        for block in blocks:
+            if len(samples := torch.cat([samples, block])) > window_seconds * rate:
+                raise InputError(f"a classifier takes clips of up to {window_seconds:g} s")
+        return self.decode(*self._features(samples))[0]
+
+    def stream(self) -> Stream:
+        """Start an utterance that arrives bit by bit. The architecture needs `chunk_frames`."""
+        return Stream(self.normalizer, self.encoder, self.head, self.tokens)
+
+    @property
+    def _sample_rate(self) -> int:
+        return self.architecture.frontend.sample_rate
+
+    def _features(self, samples: Tensor) -> tuple[Tensor, Tensor]:
+        features = compute_features(samples, self.architecture.frontend).to(self.device)
+        return features[None], torch.tensor([len(features)])
+
+    def _frames(self, samples: Tensor) -> Tensor:
+        frames, lengths = self.encode(*self._features(samples))
+        return frames[0, : int(lengths[0])]

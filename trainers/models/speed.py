@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from search_space.modules.encoder import build_encoder
+from search_space.modules.streaming import EncoderStream
 from search_space.specs.architecture import Architecture
 from search_space.specs.frontend import Frontend
-from trainers.models.ctc import CtcHead
+from trainers.models.heads import build_head
 
 _ROUNDS = 3
 _PASSES = 4  # In each round. The first warms up.
@@ -20,8 +21,9 @@ _PASSES = 4  # In each round. The first warms up.
 def real_time_factors(
     architectures: Sequence[Architecture], seconds: float, device: torch.device
 ) -> list[float]:
-    """Seconds of encoder and head per second of audio, for one utterance on one thread.
+    """Seconds of encoder and output layer per second of audio, for one utterance on one thread.
 
+    A streaming encoder runs chunk by chunk. No decoder runs, since its time depends on its text.
     The models take turns, and each keeps its quickest pass, so a passing disturbance harms none.
     """
     with one_thread():
@@ -53,6 +55,17 @@ def time_pass(forward: Callable[[], tuple[Tensor, Tensor]]) -> float:
 
 def _time(spec: Architecture, seconds: float, device: torch.device) -> float:
     assert spec.head
-    encoder, head = build_encoder(spec).to(device).eval(), CtcHead(spec.head, spec.width).to(device)
-    inputs = random_input(spec.frontend, seconds, device)
-    return min(time_pass(lambda: head(*encoder(*inputs))) for _ in range(_PASSES))
+    encoder = build_encoder(spec).to(device).eval()
+    head = build_head(spec.head, spec.width).to(device)
+    features, lengths = random_input(spec.frontend, seconds, device)
+
+    def forward() -> tuple[Tensor, Tensor]:
+        if not spec.chunking:
+            return head(*encoder(features, lengths))
+        stream, size = EncoderStream(encoder), spec.chunking.size * spec.stem.stride
+        frames = torch.cat(
+            [*map(stream, features[0].split(size)), stream(features[0, :0], last=True)]
+        )
+        return head(frames[None], lengths)
+
+    return min(time_pass(forward) for _ in range(_PASSES))

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -39,9 +40,14 @@ def write_model_hypotheses(model: Path, mode: str, out: Path) -> list[Path]:
         if row["mode"] == mode:
             splits[out / quote(row["split"].replace("/", "-", 1), safe="")].append(row)
     for folder, rows in splits.items():
-        rows.sort(key=lambda row: _escape(row["id"]))  # Kaldi wants byte order.
-        for suffix, line in ("text", _kaldi), ("trn", _sclite):
-            for name, key in ("ref", "reference"), ("hyp", "hypothesis"):
-                lines = (line(row, " ".join(row[key].split())) + "\n" for row in rows)
-                write_text(folder / f"{name}.{suffix}", "".join(lines))
+        write_transcripts(rows, folder)
     return list(splits)
+
+
+def write_transcripts(rows: Sequence[dict[str, Any]], folder: Path) -> None:
+    """Each row has an `id`, a `speaker`, a `reference` and a `hypothesis`."""
+    rows = sorted(rows, key=lambda row: _escape(row["id"]))  # Kaldi wants byte order.
+    for suffix, line in ("text", _kaldi), ("trn", _sclite):
+        for name, key in ("ref", "reference"), ("hyp", "hypothesis"):
+            lines = (line(row, " ".join(row[key].split())) + "\n" for row in rows)
+            write_text(folder / f"{name}.{suffix}", "".join(lines))

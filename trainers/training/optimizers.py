@@ -1,4 +1,4 @@
-"""Muon for the encoder's matrices, and AdamW for everything else."""
+"""Muon for hidden matrices, and AdamW for everything else."""
 
 from collections import defaultdict
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
-from trainers.models.recognizer import Recognizer
+from trainers.models.backbone import Backbone
 from trainers.training.recipe import Recipe
 
 _MOMENTUM = 0.95
@@ -62,11 +62,12 @@ class Muon(Optimizer):
         torch._foreach_add_(weights, updates.reshape(nesterov.shape).unbind(), alpha=-size)
 
 
-def _hidden_matrices(model: Recognizer) -> list[Tensor]:
-    """The encoder's weights that mix many channels. Depthwise kernels and scorers do not."""
+def _hidden_matrices(model: Backbone) -> list[Tensor]:
+    """Hidden weights that mix many channels. Depthwise kernels and scorers do not."""
+    decoder = [module for name, module in model.named_modules() if name == "head.hidden"]
     found = [
         module.weight
-        for part in (model.encoder.stem, model.encoder.blocks)
+        for part in (model.encoder.stem, model.encoder.blocks, *decoder)
         for module in part.modules()
         if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d)
         and isinstance(module.weight, nn.Parameter)
@@ -75,7 +76,7 @@ def _hidden_matrices(model: Recognizer) -> list[Tensor]:
     return list(dict.fromkeys(found))  # A user's block may tie weights.
 
 
-def build_optimizers(model: Recognizer, recipe: Recipe) -> list[Optimizer]:
+def build_optimizers(model: Backbone, recipe: Recipe) -> list[Optimizer]:
     matrices = _hidden_matrices(model) if recipe.optimizer == "muon" else []
     taken = set(matrices)
     rest = [weight for weight in model.parameters() if weight.requires_grad and weight not in taken]

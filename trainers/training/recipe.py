@@ -9,7 +9,7 @@ from search_space.inputs.errors import FieldError, warn
 from search_space.inputs.schema import Count, Positive, Probability, Record, UserPath, one_of
 from search_space.specs.architecture import Architecture
 from search_space.specs.frontend import Frontend
-from search_space.specs.head import Head, HeadKind
+from search_space.specs.head import DECODER_KEYS, Decoder, Head, HeadKind
 from search_space.specs.stems import Stem
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -33,6 +33,7 @@ class Recipe(Record):
 
     epochs: Count = 12
     head: HeadKind = "ctc"
+    decoder: Decoder = Decoder()
     outputs_per_second: Positive = 25.0
     batch_seconds: Positive = 25.0
     precision: Annotated[Precision, one_of("precision", Precision)] = "auto"
@@ -60,6 +61,22 @@ class Recipe(Record):
             raise FieldError(("decay",), "warmup and decay are shares, and must sum to 1 or less")
         return self
 
+    @model_validator(mode="after")
+    def _check_decoder(self) -> Self:
+        self.decoder.check_for(self.head, "decoder")
+        used = self._decoder.model_dump(exclude_defaults=True) if self._decoder else {}
+        for key in self.decoder.model_dump(exclude_defaults=True, exclude=set(used)):
+            warn(f"train: 'decoder.{key}' has no effect on the {self.head} head")
+        return self
+
+    @property
+    def _decoder(self) -> Decoder | None:
+        """Without the keys that this head has no use for."""
+        if self.head not in DECODER_KEYS:
+            return None
+        others = {key for kind, keys in DECODER_KEYS.items() if kind != self.head for key in keys}
+        return Decoder(**self.decoder.model_dump(exclude=others))
+
     def lr_at(self, progress: float) -> float:
         """The learning rate as `progress` runs from 0 to 1."""
         rising = progress / self.warmup if self.warmup else 1
@@ -70,9 +87,10 @@ class Recipe(Record):
 
     def outputs_per_frame(self, frontend: Frontend, stem: Stem) -> int:
         """The fewest that reach `outputs_per_second`."""
-        stride = math.prod(window.stride for window in stem.windows)
-        return math.ceil(self.outputs_per_second * stride / frontend.steps_per_second)
+        if self.head == "classifier":
+            return 1
+        return math.ceil(self.outputs_per_second * stem.stride / frontend.steps_per_second)
 
     def head_for(self, architecture: Architecture, tokens: int) -> Head:
         outputs = self.outputs_per_frame(architecture.frontend, architecture.stem)
-        return Head(kind=self.head, tokens=tokens, outputs_per_frame=outputs)
+        return Head(kind=self.head, tokens=tokens, outputs_per_frame=outputs, decoder=self._decoder)

@@ -15,17 +15,11 @@ from trainers.data.dataset import Dataset
 from trainers.models.folder import save_model
 from trainers.training.hypotheses import HYPOTHESES
 from trainers.training.job import Counts, Epoch, Job, Outcome, Score
+from trainers.training.loop import CHECKPOINT
 from trainers.training.scoring import count_by_speaker, count_errors, score
 from trainers.training.trainer import Trainer
 
 OnEpoch = Callable[[Sequence[Epoch]], None]  # Given the whole curve so far.
-
-
-_CHECKPOINT = "checkpoint.pt"
-
-
-def has_progress(folder: Path) -> bool:
-    return (folder / _CHECKPOINT).exists() or Outcome.read(folder) is not None
 
 
 def run_job(
@@ -39,7 +33,7 @@ def run_job(
     """
     if (outcome := Outcome.read(folder)) and outcome.ends(job.epochs):
         return outcome
-    trainer, checkpoint = Trainer(job, data, device), folder / _CHECKPOINT
+    trainer, checkpoint = Trainer(job, data, device), folder / CHECKPOINT
     if checkpoint.exists():
         trainer.load_checkpoint(checkpoint)
     while len(trainer.curve) < job.epochs:

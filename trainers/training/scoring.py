@@ -15,7 +15,9 @@ from trainers.models.recognizer import Recognizer
 from trainers.training.job import Counts, Score
 
 
-def decode_all(model: Recognizer, examples: Sequence[Example], batch_seconds: float) -> list[str]:
+def decode_all(
+    model: Recognizer, examples: Sequence[Example], batch_seconds: float, beam: int = 1
+) -> list[str]:
     """Return a hypothesis for each example, in order."""
     hypotheses: dict[int, str] = {}
     feed = Feeder(examples, model.architecture.frontend, model.device)
@@ -23,7 +25,7 @@ def decode_all(model: Recognizer, examples: Sequence[Example], batch_seconds: fl
     while batches:
         batch = batches.pop()
         try:
-            hypotheses.update(zip(batch, model.decode(*feed(batch)), strict=True))
+            hypotheses.update(zip(batch, model.decode(*feed(batch), beam), strict=True))
         except torch.OutOfMemoryError:
             if len(batch) == 1:
                 raise

@@ -1,0 +1,87 @@
+"""The contexts of a streaming encoder: a whole utterance under a mask, or one chunk with a cache."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from search_space.modules.context import Context, penalty, sinusoids
+from search_space.specs.chunks import Chunking
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskedContext(Context):
+    chunking: Chunking
+
+    @cached_property
+    def _visible(self) -> Tensor:
+        """(B, 1, chunks, T): the frames that each chunk sees."""
+        (size, left), steps = self.chunking, torch.arange(self.size, device=self.valid.device)
+        starts = steps[::size, None]
+        seen = steps < starts + size
+        if left is not None:
+            seen &= steps >= starts - left
+        return seen & self.valid[:, None, None]
+
+    def _by_frame(self, by_chunk: Tensor) -> Tensor:
+        return by_chunk.repeat_interleave(min(self.chunking.size, self.size), dim=-2)[
+            ..., : self.size, :
+        ]
+
+    def attention_penalty(self, like: Tensor) -> Tensor:
+        return self._by_frame(penalty(self._visible, like))
+
+    def pool(self, owner: nn.Module, scores: Tensor, values: Tensor) -> Tensor:
+        weights = (scores[:, :, None] + penalty(self._visible, scores)).softmax(dim=-1)
+        return self._by_frame(weights @ values)
+
+    def convolution_input(
+        self, owner: nn.Module, frames: Tensor, kernel: int
+    ) -> tuple[Tensor, int]:
+        return F.pad(frames, (0, 0, kernel - 1, 0)), 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachedContext(Context):
+    """`cache` lasts from one chunk to the next, and holds what each module needs of the past."""
+
+    chunking: Chunking
+    cache: dict[nn.Module, Tensor]
+
+    def _recall(self, owner: nn.Module, frames: Tensor, keep: int | None) -> Tensor:
+        if owner in self.cache:
+            frames = torch.cat([self.cache[owner], frames], dim=-2)
+        first = 0 if keep is None else max(0, frames.shape[-2] - keep)
+        self.cache[owner] = frames[..., first:, :]
+        return frames
+
+    def with_past(self, owner: nn.Module, frames: Tensor) -> Tensor:
+        return self._recall(owner, frames, self.chunking.left)
+
+    def attention_penalty(self, like: Tensor) -> Tensor:
+        return like.new_zeros(1, 1, 1, 1)
+
+    def project_offsets(self, projection: nn.Linear) -> Tensor:
+        """Each offset is projected once. No later chunk is longer than the first."""
+        left, first = self.chunking.left, self.chunking.size if self.start else self.size
+        highest = self.size - 1 + (self.start if left is None else min(self.start, left))
+        known = self.cache.get(projection, self.positions[:0])
+        if (lowest_unknown := len(known) + 1 - first) <= highest:
+            offsets = torch.arange(highest, lowest_unknown - 1, -1, device=known.device)
+            fresh = projection(sinusoids(offsets, known.shape[1]).to(known.dtype))
+            known = self.cache[projection] = torch.cat([fresh, known])
+        top = len(known) - first - highest
+        return known[top : top + highest + self.size]
+
+    def pool(self, owner: nn.Module, scores: Tensor, values: Tensor) -> Tensor:
+        both = self.with_past(owner, torch.cat([scores[..., None], values], dim=-1))
+        return both[..., :1].mT.softmax(dim=-1) @ both[..., 1:]
+
+    def convolution_input(
+        self, owner: nn.Module, frames: Tensor, kernel: int
+    ) -> tuple[Tensor, int]:
+        if owner not in self.cache:
+            frames = F.pad(frames, (0, 0, kernel - 1, 0))
+        return self._recall(owner, frames, kernel - 1), 0

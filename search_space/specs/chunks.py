@@ -1,0 +1,19 @@
+"""How a streaming encoder divides its frames."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+# For each chunk, its number of frames and the number that it sees, its own among them.
+Views = Sequence[tuple[int, int]]
+
+
+class Chunking(NamedTuple):
+    """A frame sees its own chunk and `left` frames before that, or all of them if that is None."""
+
+    size: int
+    left: int | None
+
+    def views(self, frames: int) -> Views:
+        left = frames if self.left is None else self.left
+        sizes = ((start, min(self.size, frames - start)) for start in range(0, frames, self.size))
+        return [(size, min(start, left) + size) for start, size in sizes]

@@ -1,0 +1,29 @@
+"""An encoder with its feature normalisation: what every model has."""
+
+import torch
+from torch import Tensor, nn
+
+from search_space.modules.encoder import Encoder
+from search_space.specs.architecture import Architecture
+from trainers.models.normalizer import Normalizer
+
+
+class Backbone(nn.Module):
+    """On its own, it is an imported or pretrained encoder that has no head yet."""
+
+    def __init__(self, architecture: Architecture, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.normalizer = Normalizer(architecture.frontend)
+        self.encoder = Encoder(architecture, dropout)
+
+    @property
+    def device(self) -> torch.device:
+        return self.normalizer.mean.device
+
+    def encode(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Unnormalised features (B, T, F) -> frames (B, T', D) and their lengths."""
+        return self.encoder(self.normalizer(features, lengths), lengths)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        return self.encode(features, lengths)

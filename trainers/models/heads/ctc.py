@@ -1,0 +1,89 @@
+"""The CTC head, which the other recognisers' heads extend."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from search_space.modules.context import valid_mask
+from search_space.specs.head import Head
+from trainers.data.tokens import BLANK
+from trainers.data.transfer import send
+from trainers.models.heads.prefix_search import prefix_search
+
+Targets = Sequence[Sequence[int]]
+
+
+class Emission(NamedTuple):
+    token: int
+    frame: int
+
+
+def tokens_of(emitted: Sequence[Sequence[Emission]]) -> list[list[int]]:
+    return [[token for token, _ in row] for row in emitted]
+
+
+class CtcHead(nn.Module):
+    def __init__(self, spec: Head, width: int) -> None:
+        super().__init__()
+        self.spec = spec
+        self.output = nn.Linear(width, spec.tokens * spec.outputs_per_frame)
+
+    def forward(self, frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, T, D) -> log-probabilities (B, T * outputs_per_frame, tokens), and their lengths."""
+        logits = self.output(frames).view(len(frames), -1, self.spec.tokens)
+        return logits.float().log_softmax(dim=-1), lengths * self.spec.outputs_per_frame
+
+    def start_at_prior(self, targets: Targets, num_frames: int) -> None:
+        """Set the bias to the log of how often each token, and the blank, must be emitted."""
+        blanks = num_frames * self.spec.outputs_per_frame - sum(map(len, targets))
+        prior = log_prior(targets, self.spec.tokens, blanks)
+        self.output.bias.data.copy_(prior.repeat(self.spec.outputs_per_frame))
+
+    def loss(self, frames: Tensor, lengths: Tensor, targets: Targets) -> Tensor:
+        return ctc_loss(*self(frames, lengths), targets)
+
+    def emit(
+        self, frames: Tensor, lengths: Tensor, state: Tensor | None = None
+    ) -> tuple[list[list[Emission]], Tensor]:
+        """Decode greedily, frame by frame. The state lets one utterance go on in later frames."""
+        log_probs, outputs = self(frames, lengths)
+        path = log_probs.argmax(dim=-1)
+        before = torch.full_like(path[:, :1], BLANK) if state is None else state
+        fresh = (path != BLANK) & (path != torch.cat([before, path[:, :-1]], dim=1))
+        fresh &= valid_mask(outputs, path.shape[1])
+        emitted: list[list[Emission]] = [[] for _ in frames]
+        for (row, step), token in zip(fresh.nonzero().tolist(), path[fresh].tolist(), strict=True):
+            emitted[row].append(Emission(token, step // self.spec.outputs_per_frame))
+        return emitted, path[:, -1:]
+
+    def decode(self, frames: Tensor, lengths: Tensor, beam: int) -> list[list[int]]:
+        if beam == 1:
+            return tokens_of(self.emit(frames, lengths)[0])
+        return prefix_search(*self(frames, lengths), beam)
+
+
+def log_prior(targets: Targets, tokens: int, blanks: int) -> Tensor:
+    ids = torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long)
+    counts = torch.bincount(ids, minlength=tokens) + 1.0
+    counts[BLANK] += blanks
+    return (counts / counts.sum()).log()
+
+
+def pad_targets(targets: Targets, *, before: int, after: int) -> Tensor:
+    """(B, U), with blanks: `before` each target, and at least `after` after it."""
+    size = max(map(len, targets)) + after
+    return torch.tensor(
+        [[BLANK] * before + [*row] + [BLANK] * (size - len(row)) for row in targets]
+    )
+
+
+def ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Targets) -> Tensor:
+    """Summed over the batch. A target that does not fit gives infinity, never a hidden zero."""
+    ids = torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long)
+    counts = torch.tensor([len(target) for target in targets])
+    by_time = log_probs.transpose(0, 1)
+    return F.ctc_loss(by_time, send(ids, by_time.device), lengths, counts, BLANK, reduction="sum")

@@ -1,0 +1,91 @@
+"""Beam search, a token at a time, by CTC prefix probabilities (Graves, 2012).
+
+A decoder can share the scoring, as in joint CTC-attention decoding (Watanabe et al., 2017). The
+blank's id ends a transcript.
+"""
+
+import math
+from collections.abc import Callable
+from itertools import takewhile
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from search_space.modules.context import valid_mask
+from trainers.data.tokens import BLANK
+
+# Given each hypothesis's parent and last token (B, K), gives the next's log-probabilities (B, K, V).
+NextTokens = Callable[[Tensor, Tensor], Tensor]
+
+_NEVER = -1e4  # A log-probability that is finite, since running sums of it are subtracted.
+
+
+def _absorb(source: Tensor, log_probs: Tensor) -> Tensor:
+    """Solve y[t+1] = (y[t] + source[t]) * p[t] from y[0] = 0, in logs and without a loop."""
+    sums = F.pad(log_probs.cumsum(dim=-1), (1, 0))
+    reached = sums[..., 1:] + (source - sums)[..., :-1].logcumsumexp(dim=-1)
+    return F.pad(reached, (1, 0), value=-math.inf)
+
+
+class _Prefixes:
+    """(B, K, T+1): the log-chance that t outputs spell just the prefix, by what they end on."""
+
+    def __init__(self, log_probs: Tensor, lengths: Tensor, beam: int) -> None:
+        batch, size, tokens = log_probs.shape
+        silence = torch.full((tokens,), _NEVER, device=log_probs.device)
+        silence[BLANK] = 0
+        real = valid_mask(lengths, size)[..., None]
+        self.log_probs = log_probs.clamp(min=_NEVER).where(real, silence).double().mT  # (B, V, T)
+        self.probs, self.blank = self.log_probs.exp().mT, self.log_probs[:, None, BLANK]
+        self.rows = torch.arange(batch, device=log_probs.device)[:, None]
+        self.on_blank = F.pad(self.blank.cumsum(dim=-1), (1, 0)).expand(-1, beam, -1)
+        self.on_token = torch.full_like(self.on_blank, -math.inf)
+        self.last = torch.full((batch, beam), BLANK, device=log_probs.device)
+
+    def scores(self) -> Tensor:
+        """(B, K, V): the log-chance of all transcripts that go on with each token."""
+        either = self.on_blank.logaddexp(self.on_token)
+        peak = either.amax(dim=-1, keepdim=True).nan_to_num()
+        scores = ((either[..., :-1] - peak).exp() @ self.probs).log() + peak
+        again = self.on_blank[..., :-1] + self.log_probs[self.rows, self.last]
+        scores.scatter_(2, self.last[..., None], again.logsumexp(dim=-1, keepdim=True))
+        scores[..., BLANK] = either[..., -1]
+        return scores
+
+    def extend(self, parents: Tensor, tokens: Tensor) -> None:
+        on_blank, on_token = self.on_blank[self.rows, parents], self.on_token[self.rows, parents]
+        repeats = tokens == self.last[self.rows, parents]  # These need a blank between.
+        source = on_blank.where(repeats[..., None], on_blank.logaddexp(on_token))
+        self.on_token = _absorb(source, self.log_probs[self.rows, tokens])
+        self.on_blank, self.last = _absorb(self.on_token, self.blank), tokens
+
+
+def prefix_search(
+    log_probs: Tensor,
+    lengths: Tensor,
+    beam: int,
+    decoder: NextTokens | None = None,
+    ctc_weight: float = 1.0,
+) -> list[list[int]]:
+    """Search the whole batch at once. Scores only fall, so it ends when each leader has ended."""
+    prefixes, vocabulary = _Prefixes(log_probs, lengths, beam), log_probs.shape[-1]
+    rows, tokens = prefixes.rows, prefixes.last
+    parents, spelled = torch.zeros_like(tokens), tokens.new_zeros(*tokens.shape, 0)
+    # All but one of the first hypotheses count as having ended, with no chance.
+    ended = (torch.arange(beam, device=tokens.device) > 0).expand_as(tokens)
+    totals = torch.full_like(tokens, -math.inf, dtype=torch.float64)
+    decoded = torch.zeros_like(totals)[..., None].expand(-1, -1, vocabulary)
+    while not ended[:, 0].all():
+        scores = prefixes.scores()
+        if decoder:
+            decoded = decoded[rows, parents, tokens][..., None] + decoder(parents, tokens)
+            scores = ctc_weight * scores + (1 - ctc_weight) * decoded
+        scores[ended] = -math.inf
+        scores[..., BLANK] = totals.where(ended, scores[..., BLANK])
+        totals, chosen = scores.flatten(1).topk(beam)
+        parents, tokens = chosen // vocabulary, chosen % vocabulary
+        spelled = torch.cat([spelled[rows, parents], tokens[..., None]], dim=-1)
+        ended = (tokens == BLANK) | ~totals.isfinite()
+        prefixes.extend(parents, tokens)
+    return [list(takewhile(BLANK.__ne__, row)) for row in spelled[:, 0].tolist()]

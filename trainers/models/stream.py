@@ -1,0 +1,59 @@
+"""Transcribing audio as it arrives."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from search_space.inputs.errors import InputError
+from search_space.modules.encoder import Encoder
+from search_space.modules.streaming import EncoderStream, Sliding
+from search_space.specs.frontend import Spectrogram
+from trainers.corpora.audio import Samples, as_samples
+from trainers.data.features import compute_features
+from trainers.data.tokens import Tokens
+from trainers.models.heads import AnyHead
+from trainers.models.heads.ctc import CtcHead, tokens_of
+from trainers.models.normalizer import Normalizer
+
+
+class Stream:
+    """One utterance, decoded greedily. Text that it has returned is only ever added to."""
+
+    def __init__(
+        self, normalizer: Normalizer, encoder: Encoder, head: AnyHead, tokens: Tokens
+    ) -> None:
+        self._encoder, frontend = EncoderStream(encoder), encoder.architecture.frontend
+        assert isinstance(head, CtcHead)
+        self._normalizer, self._head, self._tokens = normalizer, head, tokens
+        reach = (1, 0, 0)
+        if isinstance(frontend, Spectrogram):
+            # A sample more on the left, for pre-emphasis.
+            half = frontend.window_samples // 2
+            reach = frontend.hop_samples, frontend.fft_samples // 2 + 1, half
+        self._features = Sliding(partial(compute_features, frontend=frontend), *reach)
+        self._ids: list[int] = []
+        self._state: Tensor | None = None
+        self._finished = False
+
+    def feed(self, samples: Samples) -> str:
+        """Take more mono samples, at the front end's rate, and return the text so far."""
+        return self._advance(as_samples(samples), last=False)
+
+    def finish(self) -> str:
+        """Decode what is left of the last chunk, and return the whole text."""
+        return self._advance(torch.zeros(0), last=True)
+
+    @torch.no_grad()
+    def _advance(self, samples: Tensor, *, last: bool) -> str:
+        if self._finished:
+            raise InputError("this stream has finished. Start another with `stream()`.")
+        self._finished = last
+        if (features := self._features(samples, last=last)) is not None:
+            features = features.to(self._normalizer.mean.device)
+            normal = self._normalizer(features[None], torch.tensor([len(features)]))[0]
+            if len(frames := self._encoder(normal, last=last)):
+                lengths = torch.tensor([len(frames)], device=frames.device)
+                emitted, self._state = self._head.emit(frames[None], lengths, self._state)
+                self._ids += tokens_of(emitted)[0]
+        return self._tokens.decode(self._ids)

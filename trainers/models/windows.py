@@ -1,0 +1,86 @@
+"""Decoding audio of any length in overlapping windows, which are joined in pauses."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from trainers.data.tokens import Tokens
+from trainers.models.heads.ctc import CtcHead, Emission
+
+MIN_WINDOW_SECONDS = 4.0
+_MARGIN_SHARE = 1 / 8  # Of a window, at each end: it is heard, but another window decodes it.
+_PAUSE_SECONDS = 0.6
+
+
+class _Cut(NamedTuple):
+    between_words: bool
+    silent_frames: int
+    frame: int
+
+
+@dataclass(frozen=True)
+class WindowDecoder:
+    """Every frame is decoded by exactly one window, and no cut lies close to a token.
+
+    Two windows can place a token a frame or two apart, so a cut at a fixed time could lose it or
+    double it. Long pauses are cuts too, since a model that learned from single sentences stops
+    after the first, or runs the next into it.
+    """
+
+    encode: Callable[[Tensor], Tensor]  # Samples -> frames (T, D).
+    head: CtcHead
+    tokens: Tokens
+    sample_rate: int
+    frame_samples: int
+    seconds: float
+    beam: int
+
+    def __call__(self, blocks: Iterable[Tensor]) -> Iterator[int]:
+        """Yield the tokens of consecutive blocks of samples. One window and a block are held."""
+        size = round(self.seconds * self.sample_rate)
+        margin = max(1, round(_MARGIN_SHARE * size / self.frame_samples))
+        held, first = torch.zeros(0), 0
+        for block in blocks:
+            held = torch.cat([held, block])
+            while len(held) > size:
+                frames = self.encode(held[:size])[: size // self.frame_samples]
+                cuts = self._cuts(frames, first, len(frames) - margin)
+                # The best of those that move the window on by a good share of its length.
+                late = [cut for cut in cuts if cut.frame >= 3 * margin]
+                join = max(late, default=_Cut(False, 0, len(frames) - margin))
+                pauses = [c for c in cuts if self._is_pause(c) and c.frame < join.frame]
+                yield from self._decode(frames, first, [*pauses, join])
+                held, first = held[(join.frame - margin) * self.frame_samples :], margin
+        frames = self.encode(held)[: len(held) // self.frame_samples + 1 if first else None]
+        # Audio that fits in one window is decoded whole, as in training.
+        pauses = filter(self._is_pause, self._cuts(frames, first, len(frames)) if first else ())
+        yield from self._decode(frames, first, [*pauses, _Cut(False, 0, len(frames))])
+
+    def _is_pause(self, cut: _Cut) -> bool:
+        return cut.silent_frames * self.frame_samples >= _PAUSE_SECONDS * self.sample_rate
+
+    def _cuts(self, frames: Tensor, first: int, end: int) -> list[_Cut]:
+        """The middle of each gap after a token, if that lies between `first` and `end`."""
+        lengths = torch.tensor([len(frames)], device=frames.device)
+        (emitted,), _ = self.head.emit(frames[None], lengths)
+        edge, symbols, cuts = Emission(0, len(frames)), self.tokens.symbols, []
+        for before, after in pairwise([*emitted, edge]):
+            cut = _Cut(False, after.frame - before.frame, (before.frame + after.frame + 1) // 2)
+            if cut.silent_frames and first < cut.frame <= end and before.frame >= first:
+                spaced = symbols[before.token].endswith(" ") or symbols[after.token].startswith(" ")
+                cuts.append(cut._replace(between_words=spaced or self._is_pause(cut)))
+        return cuts
+
+    def _decode(self, frames: Tensor, first: int, cuts: Sequence[_Cut]) -> Iterator[int]:
+        """Decode the pieces that end at `cuts` as one batch."""
+        edges = [first, *(cut.frame for cut in cuts)]
+        pieces = [frames[start:end] for start, end in pairwise(edges)]
+        lengths = torch.tensor([len(piece) for piece in pieces], device=frames.device)
+        if lengths.any():
+            batch = nn.utils.rnn.pad_sequence(pieces, batch_first=True)
+            for cut, ids in zip(cuts, self.head.decode(batch, lengths, self.beam), strict=True):
+                yield from [*ids, *self.tokens.space * cut.between_words]
