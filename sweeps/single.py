@@ -118,14 +118,12 @@ def _claim(folder: Path, job: Record, data: Any) -> Iterator[None]:
         raise InputError(f"{folder}: another process is training there") from None
     with held:
         marker, wanted = folder / "job.json", job.model_dump(mode="json") | {"data": data}
+        begun = (folder / CHECKPOINT).exists() or (folder / "weights.safetensors").exists()
         if not marker.exists():
             if any(path.name != _LOCK for path in folder.iterdir()):
                 raise InputError(f"{folder} is not empty. Choose another --out.")
-        elif (folder / CHECKPOINT).exists() or (folder / "weights.safetensors").exists():
-            if change := _change(marker, job, wanted):
-                raise InputError(
-                    f"{folder} holds another training ({change}). Choose another --out."
-                )
+        elif begun and (change := _change(marker, job, wanted)):
+            raise InputError(f"{folder} holds another training ({change}). Choose another --out.")
         write_text(marker, json.dumps(wanted))
         yield
 

@@ -1,4 +1,4 @@
-"""The contexts of a streaming encoder: a whole utterance under a mask, or one chunk with a cache."""
+"""A streaming encoder's contexts: a whole utterance under a mask, or one chunk with a cache."""
 
 from dataclasses import dataclass
 from functools import cached_property

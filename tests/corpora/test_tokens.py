@@ -137,5 +137,5 @@ def test_each_kind_trains_and_is_saved_with_its_model(tmp_path, tokens):
     with pytest.raises(InputError, match=r"weights\.safetensors: missing or damaged"):
         load_model(folder)
     (folder / "model.json").unlink()
-    with pytest.raises(InputError, match=r"imported encoder without a head.*train\.init"):
+    with pytest.raises(InputError, match=r"an encoder without a head.*train\.init"):
         load_model(folder)

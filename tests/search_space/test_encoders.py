@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from drawing import BUILT_IN, architectures, noise, shaken
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,69 +13,9 @@ from branchsweep import InputError, build_encoder, check_block, cost, load_archi
 from search_space.modules.measure import count_activations, count_flops
 from search_space.modules.primitives import Dropout, MaskedBatchNorm
 from search_space.modules.wiring import Parallel
-from search_space.specs.layers import BLOCKS
 from search_space.specs.stems import STEMS
 
-BUILT_IN = list(BLOCKS)
 PARALLEL = ["parallel_concat", "parallel_weighted", "parallel_fixed"]
-FIELDS = {
-    "attention": ["relative", "absolute", "fastformer"],
-    "heads": [1, 2, 4],
-    "kernel": [1, 3, 31],
-    "merge_kernel": [3, 7],
-    "expansion": [0.7, 2, 4],
-    "ff_expansion": [1, 3],
-    "branch_dropout": [0.0, 0.5],
-    "conv_norm": ["batch", "layer"],
-    "norm": ["pre", "post"],
-    **dict.fromkeys(
-        ["key_bias", "merge_projection", "macaron", "linear_bias", "conv_bias"], (True, False)
-    ),
-}
-
-
-@st.composite
-def architectures(draw):
-    def pick(*options):
-        return draw(st.sampled_from(options))
-
-    def layer():
-        block = pick(*BUILT_IN)
-        keys = [key for key in FIELDS if key in BLOCKS[block].model_fields]
-        return {"block": block} | {key: pick(*FIELDS[key]) for key in keys}
-
-    stem = {"kind": pick(*STEMS), "rate": pick(2, 4, 6, 8), "channels": pick(None, 3, 10)}
-    if stem["kind"] == "wav2vec2":
-        stem |= {"norm": pick("group", "layer"), "conv_bias": pick(True, False), "channels": 6}
-    convolutional = {"kind": "convolutional", "kernel": pick(4, 5), "groups": 2}
-    flags = ["scale_input", "input_norm", "final_norm", "mask_embedding"]
-    spec = load_architecture(
-        {
-            "width": pick(8, 12, 20),
-            "stem": stem,
-            "positions": pick(
-                "none", "sinusoidal", {"kind": "whisper", "frames": 9}, convolutional
-            ),
-            "layers": [layer() for _ in range(pick(1, 2, 3))],
-            **{flag: pick(True, False) for flag in flags},
-        }
-    )
-    return spec.replace(mode=pick(*spec.modes))
-
-
-def noise(spec, batch, steps):
-    """Random input, `steps` hundredths of a second long."""
-    waveform = spec.stem.takes_waveform
-    return torch.randn(batch, steps * 160) if waveform else torch.randn(batch, steps, 80)
-
-
-def shaken(spec):
-    """Fresh weights can hide a leak: the cgMLP's convolution, for one, starts at zero."""
-    torch.manual_seed(0)
-    encoder = build_encoder(spec)
-    for weight in encoder.parameters():
-        weight.data += 0.1 * torch.randn_like(weight)
-    return encoder
 
 
 @given(architectures(), st.integers(20, 90))

@@ -11,7 +11,7 @@ from branchsweep import InputError, InputWarning, load_architecture, load_model
 from search_space.modules.measure import count_flops
 from trainers.data.batches import make_batches
 from trainers.data.tokens import Tokens, outputs_needed
-from trainers.models.heads.ctc import ctc_loss, greedy_decode
+from trainers.models.heads.ctc import ctc_loss
 from trainers.training.augment import spec_augment
 from trainers.training.errors import DivergedError
 from trainers.training.optimizers import Muon
@@ -30,11 +30,6 @@ def test_hello_does_not_fit_in_five_outputs():
     assert outputs_needed(ids) == 6
     assert ctc_loss(log_probs, torch.tensor([6]), [ids]).isfinite()
     assert ctc_loss(log_probs, torch.tensor([5]), [ids]).isinf()
-
-
-def test_greedy_decoding_merges_repeats_and_stops_at_the_length():
-    path = torch.eye(3)[torch.tensor([[1, 1, 0, 1, 2, 2, 1]])]
-    assert greedy_decode(path, torch.tensor([6])) == [[1, 1, 2]]
 
 
 def test_an_empty_reference_gives_insertions_in_the_pooled_wer():

@@ -38,7 +38,7 @@ class Recognizer(Backbone):
         self.head = build_head(architecture.head, architecture.width, dropout)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Unnormalised features (B, T, F) -> the CTC layer's, or the classes', log-probabilities."""
+        """Unnormalised features (B, T, F) -> log-probabilities of the CTC layer or the classes."""
         return self.head(*self.encode(features, lengths))
 
     def in_mode(self, mode: Mode) -> "Recognizer":

@@ -15,7 +15,7 @@ from torch import Tensor
 from search_space.modules.context import valid_mask
 from trainers.data.tokens import BLANK
 
-# Given each hypothesis's parent and last token (B, K), gives the next's log-probabilities (B, K, V).
+# From each hypothesis's parent and last token (B, K) to the next's log-probabilities (B, K, V).
 NextTokens = Callable[[Tensor, Tensor], Tensor]
 
 _NEVER = -1e4  # A log-probability that is finite, since running sums of it are subtracted.
