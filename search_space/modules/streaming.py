@@ -32,7 +32,7 @@ class Sliding:
         signal = torch.cat([*self.held, piece])
         self.held = [signal]
         complete = (len(signal) - 1 - self.after) // self.stride + 1
-        if not last and complete <= self.given:
+        if not len(signal) or (not last and complete <= self.given):
             return None
         outputs = self.function(signal)[self.given : None if last else complete]
         self.given = min(complete, self.overlap)

@@ -164,7 +164,8 @@ class SweepConfig(Record):
         return [spec.replace(train=departures(middles | dict(spec.train))) for spec in specs]
 
     def _fixed_architectures(self) -> list[Architecture]:
-        return [one.architecture for one in (*self.baselines, *self.variants())]
+        baselines = (baseline.architecture for baseline in self.baselines)
+        return [*baselines, *(variant.architecture for variant in self.variants())]
 
     def inputs(self) -> list[tuple[Frontend, Stem]]:
         """The front ends and stems that the training set must suit."""

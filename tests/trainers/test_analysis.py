@@ -32,7 +32,7 @@ from trainers.analysis.run import analyze, analyze_finalist
 from trainers.analysis.speed import measure_speed, peak_bytes
 from trainers.corpora.source import Source
 from trainers.corpora.utterance import Utterance
-from trainers.data.scored import load_examples, read_part
+from trainers.data.scored import check_part, extract_part, read_part
 from trainers.data.selection import Findings
 from trainers.data.tokens import Tokens
 from trainers.models.folder import load_model, save_model
@@ -63,8 +63,11 @@ def examples_of(path, model):
         read_part(Source(path=path), None, False, Findings()),
         [model.architecture.frontend],
     )
-    options = {"normalize_text": True, "symbols": (), "max_hours": None, "skip_bad_rows": False}
-    return load_examples(corpus, frontends, Findings(), lambda *_: None, **options)
+    reporting = Findings(), lambda *_: None
+    clips = check_part(
+        corpus, {"normalize_text": True}, *reporting, max_hours=None, skip_bad_rows=False
+    )
+    return extract_part(clips, frontends, *reporting)
 
 
 def alone(model, example):

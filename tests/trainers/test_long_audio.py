@@ -85,7 +85,13 @@ def test_a_stream_of_samples_gives_the_whole_clips_text(model, kind):
     spec = {"width": 16, "layers": ["conformer"], "chunk_frames": 3, "left_context_frames": 6}
     spec = load_architecture(spec | model | {"head": {"kind": kind, "tokens": 4}})
     recognizer, samples = Recognizer(spec, TOKENS).eval(), soundfile.read(VOICE, 30_001)[0]
+    # Centred scores, or an untrained model would say one thing throughout.
+    first = recognizer.head.hidden if kind == "transducer" else recognizer.head.output
+    frames = recognizer._frames(torch.tensor(samples).float()).detach()
+    first.weight.data /= frames.std(dim=0).mean()
+    first.bias.data = -first.weight.data @ frames.mean(dim=0)
     stream = recognizer.stream()
+    assert recognizer.stream().finish() == ""
     texts = [stream.feed(samples[start : start + 701]) for start in range(0, len(samples), 701)]
     text = stream.finish()
     assert text == recognizer.transcribe(samples) and len(set(texts)) > 3
@@ -96,11 +102,11 @@ def test_a_stream_of_samples_gives_the_whole_clips_text(model, kind):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """Good enough on its own training sentences that a fault at the joins would show."""
+    """Good enough that a fault at the joins would show."""
     folder = tmp_path_factory.mktemp("long")
-    manifest = write_manifest(folder / "train.jsonl", 24)
-    recipe = {"epochs": 30, "batch_seconds": 8, "dropout": 0, "lr": 8e-3}
-    data = {"train": manifest, "dev": write_manifest(folder / "dev.jsonl", 1, "dev")}
+    manifest = write_manifest(folder / "dev.jsonl", 40, "dev")
+    recipe = {"epochs": 12, "batch_seconds": 12, "dropout": 0, "lr": 8e-3}
+    data = {"train": write_manifest(folder / "train.jsonl", 300), "dev": manifest}
     spec = {"width": 48, "layers": [{"block": "cgmlp", "kernel": 7}] * 2}
     branchsweep.train(spec, {"data": data, "train": recipe}, folder / "model")
     rows = [json.loads(line) for line in manifest.read_text().splitlines()]
@@ -115,10 +121,10 @@ def trained(tmp_path_factory):
 
 
 def test_joined_clips_score_like_the_clips_alone(trained):
-    alone = branchsweep.evaluate(trained / "model", trained / "train.jsonl")
+    alone = branchsweep.evaluate(trained / "model", trained / "dev.jsonl")
     joined = cli_json("evaluate", "model", "joined.jsonl", "-o", "scored", cwd=trained)
     assert joined["words"] == alone["words"] and "in 4 s windows" in joined["notes"][-1]
-    assert alone["cer"] < 0.05 and joined["cer"] < alone["cer"] + 0.05
+    assert alone["cer"] < 0.3 and joined["cer"] < alone["cer"] + 0.05
     said = cli("transcribe", "model", "all of it.flac", cwd=trained).stdout
     assert (trained / "scored/hyp.text").read_text().split()[1:] == said.split()
 

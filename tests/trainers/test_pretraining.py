@@ -124,7 +124,7 @@ def test_pretrain_and_then_train_from_the_command_line(tmp_path):
     sweep = write_sweep(tmp_path, pretrain={"epochs": 4}, train={"epochs": 1, "lr": 1e-9})
     branchsweep.save_architecture(branchsweep.load_architecture(ARCH), tmp_path / "a.yaml")
     said = cli("pretrain", "a.yaml", "--config", sweep, "--out", "pre", cwd=tmp_path)
-    assert "branchsweep train pre" in said.stdout and "codebook" in said.stderr
+    assert "branchsweep train pre" in said.stdout and "of 128 entries" in said.stderr
     first, *_, last = json.loads((tmp_path / "pre/pretraining.json").read_text())
     assert last["contrastive_loss"] < first["contrastive_loss"]
     with pytest.raises(InputError, match="without a head"):

@@ -26,7 +26,7 @@ class Stream:
         self._encoder, frontend = EncoderStream(encoder), encoder.architecture.frontend
         assert isinstance(head, CtcHead)
         self._normalizer, self._head, self._tokens = normalizer, head, tokens
-        reach = (1, 0, 0)
+        self._size, reach = frontend.size, (1, 0, 0)
         if isinstance(frontend, Spectrogram):
             # A sample more on the left, for pre-emphasis.
             half = frontend.window_samples // 2
@@ -49,11 +49,13 @@ class Stream:
         if self._finished:
             raise InputError("this stream has finished. Start another with `stream()`.")
         self._finished = last
-        if (features := self._features(samples, last=last)) is not None:
-            features = features.to(self._normalizer.mean.device)
-            normal = self._normalizer(features[None], torch.tensor([len(features)]))[0]
-            if len(frames := self._encoder(normal, last=last)):
-                lengths = torch.tensor([len(frames)], device=frames.device)
-                emitted, self._state = self._head.emit(frames[None], lengths, self._state)
-                self._ids += tokens_of(emitted)[0]
+        features = self._features(samples, last=last)
+        if features is None:
+            features = torch.zeros(0, self._size)
+        features = features.to(self._normalizer.mean.device)
+        normal = self._normalizer(features[None], torch.tensor([len(features)]))[0]
+        if len(frames := self._encoder(normal, last=last)):
+            lengths = torch.tensor([len(frames)], device=frames.device)
+            emitted, self._state = self._head.emit(frames[None], lengths, self._state)
+            self._ids += tokens_of(emitted)[0]
         return self._tokens.decode(self._ids)

@@ -55,9 +55,12 @@ class WindowDecoder:
                 pauses = [c for c in cuts if self._is_pause(c) and c.frame < join.frame]
                 yield from self._decode(frames, first, [*pauses, join])
                 held, first = held[(join.frame - margin) * self.frame_samples :], margin
+        if not len(held):
+            return
         frames = self.encode(held)[: len(held) // self.frame_samples + 1 if first else None]
         # Audio that fits in one window is decoded whole, as in training.
-        pauses = filter(self._is_pause, self._cuts(frames, first, len(frames)) if first else ())
+        cuts = self._cuts(frames, first, len(frames)) if first else []
+        pauses = list(filter(self._is_pause, cuts))
         yield from self._decode(frames, first, [*pauses, _Cut(False, 0, len(frames))])
 
     def _is_pause(self, cut: _Cut) -> bool:

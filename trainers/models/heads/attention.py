@@ -118,4 +118,5 @@ class AttentionHead(CtcHead):
             logits = self._predict(tokens.reshape(-1, 1), memories)
             return logits.log_softmax(dim=-1).view(*tokens.shape, -1)
 
-        return prefix_search(*self(frames, lengths), beam, next_tokens, self.decoder.ctc_weight)
+        log_probs, outputs = self(frames, lengths)
+        return prefix_search(log_probs, outputs, beam, next_tokens, self.decoder.ctc_weight)
