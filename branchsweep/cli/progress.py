@@ -41,7 +41,13 @@ def print_pretraining_epoch(curve: Sequence[PretrainingEpoch], settings: Pretrai
 def _describe_progress(results: Results) -> tuple[str, float, float]:
     """A line of text, and the seconds spent and left."""
     trials = [entry for entry in results.entries if not entry.is_repeat]
-    ended, planned = sum(entry.status != "running" for entry in trials), planned_trials(results)
+    # A promoted trial runs again, but was counted at its first rung.
+    first = results.facts["budgets"][0]
+    ended = sum(
+        entry.status != "running" or (entry.is_searched and entry.job["epochs"] > first)
+        for entry in trials
+    )
+    planned = planned_trials(results)
     text = f"{ended}/{planned} trials" if planned else f"{ended} trials"
     if repeats := sum(e.is_repeat and e.status != "running" for e in results.entries):
         text += f", {repeats} retrained"

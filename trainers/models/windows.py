@@ -13,7 +13,7 @@ from trainers.models.heads.ctc import CtcHead, Emission
 
 MIN_WINDOW_SECONDS = 4.0
 _MARGIN_SHARE = 1 / 8  # Of a window, at each end: it is heard, but another window decodes it.
-_PAUSE_SECONDS = 0.6
+_PAUSE_SECONDS = 0.45  # The best of 0.3 to 0.8 for every head, on AN4's dev speakers.
 
 
 class _Cut(NamedTuple):
@@ -53,7 +53,7 @@ class WindowDecoder:
                 late = [cut for cut in cuts if cut.frame >= 3 * margin]
                 join = max(late, default=_Cut(False, 0, len(frames) - margin))
                 pauses = [c for c in cuts if self._is_pause(c) and c.frame < join.frame]
-                yield from self._decode(frames, first, [*pauses, join])
+                yield from self._decode(held, frames, first, [*pauses, join])
                 held, first = held[(join.frame - margin) * self.frame_samples :], margin
         if not len(held):
             return
@@ -61,7 +61,7 @@ class WindowDecoder:
         # Audio that fits in one window is decoded whole, as in training.
         cuts = self._cuts(frames, first, len(frames)) if first else []
         pauses = list(filter(self._is_pause, cuts))
-        yield from self._decode(frames, first, [*pauses, _Cut(False, 0, len(frames))])
+        yield from self._decode(held, frames, first, [*pauses, _Cut(False, 0, len(frames))])
 
     def _is_pause(self, cut: _Cut) -> bool:
         return cut.silent_frames * self.frame_samples >= _PAUSE_SECONDS * self.sample_rate
@@ -69,7 +69,8 @@ class WindowDecoder:
     def _cuts(self, frames: Tensor, first: int, end: int) -> list[_Cut]:
         """The middle of each gap after a token, if that lies between `first` and `end`."""
         lengths = torch.tensor([len(frames)], device=frames.device)
-        (emitted,), _ = self.head.emit(frames[None], lengths)
+        # By the CTC layer, since a transducer says a word in a burst and then seems to pause.
+        (emitted,), _ = CtcHead.emit(self.head, frames[None], lengths)
         edge, symbols, cuts = Emission(0, len(frames)), self.tokens.symbols, []
         for before, after in pairwise([*emitted, edge]):
             cut = _Cut(False, after.frame - before.frame, (before.frame + after.frame + 1) // 2)
@@ -78,10 +79,16 @@ class WindowDecoder:
                 cuts.append(cut._replace(between_words=spaced or self._is_pause(cut)))
         return cuts
 
-    def _decode(self, frames: Tensor, first: int, cuts: Sequence[_Cut]) -> Iterator[int]:
+    def _decode(
+        self, samples: Tensor, frames: Tensor, first: int, cuts: Sequence[_Cut]
+    ) -> Iterator[int]:
         """Decode the pieces that end at `cuts` as one batch."""
         edges = [first, *(cut.frame for cut in cuts)]
         pieces = [frames[start:end] for start, end in pairwise(edges)]
+        if self.head.spec.kind == "attention" and edges != [0, len(frames)]:
+            # Its decoder finds the start and the end by how the encoder marks an input's edges.
+            spans = pairwise(edge * self.frame_samples for edge in edges)
+            pieces = [self.encode(samples[start:end]) for start, end in spans]
         lengths = torch.tensor([len(piece) for piece in pieces], device=frames.device)
         if lengths.any():
             batch = nn.utils.rnn.pad_sequence(pieces, batch_first=True)
