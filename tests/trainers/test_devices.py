@@ -124,7 +124,7 @@ def test_out_of_memory_in_scoring_splits_the_batch(tmp_path, monkeypatch):
     job, data = job_and_data(sweep_for(tmp_path), PLAIN)
     trainer = Trainer(job, data, CPU)
 
-    def decode(features, lengths):
+    def decode(features, lengths, beam):
         if len(lengths) > 1:
             raise torch.OutOfMemoryError
         return [str(int(lengths))]

@@ -207,11 +207,13 @@ def test_whisper_tiny_matches_transformers(clips, tmp_path, record_property):
     name, samples = "openai/whisper-tiny", read_audio(clips[0], 16_000)
     extractor = transformers.WhisperFeatureExtractor.from_pretrained(name)
     inputs = extractor(samples.numpy(), sampling_rate=16_000, return_tensors="pt").input_features
-    expected = transformers.WhisperModel.from_pretrained(name).encoder(inputs).last_hidden_state
+    # In float64, since float32's rounding alone reaches 1e-4 here on some processors.
+    theirs = transformers.WhisperModel.from_pretrained(name).encoder.double()
+    expected = theirs(inputs.double()).last_hidden_state
     encoder, lengths = import_encoder(name), torch.tensor([3000])
     ours = compute_features(samples, encoder.architecture.frontend)[None]
-    for label, features, tolerance in ("their_features", inputs.mT, 1e-4), ("ours", ours, 1e-3):
-        actual = encoder(features, lengths)[0]
+    for label, features, tolerance in ("ours", ours, 1e-3), ("theirs", inputs.mT.double(), 1e-8):
+        actual = encoder.to(features.dtype)(features, lengths)[0].double()
         record_property(label, (actual - expected).abs().max().item())
         torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0)
 

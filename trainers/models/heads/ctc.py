@@ -44,7 +44,8 @@ class CtcHead(nn.Module):
         self.output.bias.data.copy_(prior.repeat(self.spec.outputs_per_frame))
 
     def loss(self, frames: Tensor, lengths: Tensor, targets: Targets) -> Tensor:
-        return ctc_loss(*self.forward(frames, lengths), targets)
+        log_probs, outputs = self(frames, lengths)
+        return ctc_loss(log_probs, outputs, targets)
 
     def emit(
         self, frames: Tensor, lengths: Tensor, state: Tensor | None = None
@@ -63,7 +64,8 @@ class CtcHead(nn.Module):
     def decode(self, frames: Tensor, lengths: Tensor, beam: int) -> list[list[int]]:
         if beam == 1:
             return tokens_of(self.emit(frames, lengths)[0])
-        return prefix_search(*self.forward(frames, lengths), beam)
+        log_probs, outputs = self(frames, lengths)
+        return prefix_search(log_probs, outputs, beam)
 
 
 def log_prior(targets: Targets, tokens: int, blanks: int) -> Tensor:
