@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,13 @@ from typing import Any
 from branchsweep.cli.output import err, progress_bar
 from branchsweep.cli.progress import SweepProgress, print_epoch, print_pretraining_epoch
 from branchsweep.cli.views import print_plan
-from search_space.inputs.errors import FieldError, InputError
+from search_space.inputs.errors import FieldError, InputError, InputWarning
 from search_space.specs.architecture import Architecture
 from search_space.specs.files import ArchitectureSource, load_architecture
 from search_space.specs.head import check_head_streams
 from sweeps.config.sweep import SweepConfig, SweepSource, load_sweep
 from sweeps.ledger.results import Results, load_results
+from trainers.pretraining.config import SHARED_KEYS
 
 # torch, Ray and MLflow take seconds to import, so they wait until the user's files are checked.
 
@@ -79,7 +81,9 @@ def validate_sweep(
     """
     if controls < 0:
         raise InputError(f"controls: expected 0 or more, got {controls}")
-    results, full = load_results(folder), load_sweep(config, overrides)
+    results = load_results(folder)
+    head = results.scored[0].architecture.head if results.scored else None
+    full = load_sweep(config, overrides, head=head)
     if results.is_ablation or full.ablation:
         raise InputError("`validate` is for sweeps. Run the ablation again with the longer recipe.")
     # A stored plugin path is never run: the longer recipe's file names any that are needed.
@@ -98,10 +102,14 @@ def _load_training(
     config: SweepSource,
     seed: int | None,
     overrides: Sequence[str],
+    *,
+    pretraining: bool = False,
 ) -> tuple[Architecture, SweepConfig]:
-    # The sweep file comes first, since its plugins may define the architecture's blocks.
-    sweep = load_sweep(config, [*overrides, *([] if seed is None else [f"seed={seed}"])])
+    overrides = [*overrides, *([] if seed is None else [f"seed={seed}"])]
+    with warnings.catch_warnings(action="ignore", category=InputWarning):
+        load_sweep(config, overrides)  # Its plugins may define the architecture's blocks.
     spec = load_architecture(architecture)
+    sweep = load_sweep(config, overrides, head=spec.head)
     if (
         isinstance(architecture, str | os.PathLike)
         and Path(architecture, "weights.safetensors").is_file()
@@ -114,7 +122,8 @@ def _load_training(
     typed = [override.partition("=")[0].strip() + "." for override in overrides]
     recorded = {k: v for k, v in spec.train if not f"train.{k}.".startswith(tuple(typed))}
     spec = spec.replace(train=recorded)
-    for key in sorted(sweep.train.options.keys() - recorded.keys()):
+    unsettled = sweep.train.options.keys() - recorded.keys()
+    for key in sorted(unsettled & SHARED_KEYS if pretraining else unsettled):
         raise InputError(
             f"train.{key}: has several values, and the architecture records none. Choose one with "
             f"--set train.{key}=VALUE."
@@ -136,11 +145,6 @@ def train(
     on dev, in the architecture's mode, and on any test sets.
     """
     spec, sweep = _load_training(architecture, config, seed, overrides)
-    head = spec.head
-    if head and "head" not in sweep.train.model_fields_set:
-        # The file's own head holds, unless the recipe names one.
-        own = {"head": head.kind} | ({"decoder": head.decoder} if head.decoder else {})
-        sweep = sweep.model_copy(update={"train": sweep.train.model_copy(update=own)})
     if spec.chunk_frames:
         try:
             check_head_streams(sweep.train.head)
@@ -181,7 +185,7 @@ def pretrain(
 
     Give that folder to `train` to fine-tune it. Returns the last epoch's losses and codebook use.
     """
-    spec, sweep = _load_training(architecture, config, seed, overrides)
+    spec, sweep = _load_training(architecture, config, seed, overrides, pretraining=True)
     from sweeps.single import pretrain_one
 
     settings = sweep.pretrain

@@ -34,8 +34,8 @@ def advice(row: Comparison) -> str:
         return "too few trainings finished"
     if row.detectable is None:
         return ""
-    cure = f"about {row.seeds_needed} seeds" if row.seeds_needed else "more speakers"
-    return f"could detect {100 * row.detectable:.1f}; needs {cure}"
+    cure = f"needs about {row.seeds_needed} seeds" if row.seeds_needed else "seeds alone won't do"
+    return f"could detect {100 * row.detectable:.1f}; {cure}"
 
 
 def cells(results: Results, split: str) -> tuple[list[str], list[list[str]]]:

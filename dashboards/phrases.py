@@ -55,10 +55,15 @@ def describe_certainty(pick: Point, results: Results) -> str:
     text = f"{pick.seeds} fresh seeds, 95% intervals. Dev steered the choice. "
     if ties := results.ties(pick):
         cheapest = f"trial {ties[0].trial} ({ties[0].mode}): {compare(ties[0], pick, results)}"
-        return (
-            f"{text}{len(ties)} cheaper finalist(s) are not shown to be worse, down to {cheapest}."
-        )
-    return f"{text}No cheaper finalist comes close enough to take in its place."
+        text += f"{len(ties)} cheaper finalist(s) are not shown to be worse, down to {cheapest}."
+    else:
+        text += "No cheaper finalist comes close enough to take in its place."
+    return f"{text} {describe_unconfirmed(results)}".strip()
+
+
+def describe_unconfirmed(results: Results) -> str:
+    listed = ", ".join(map(str, sorted({point.trial for point in results.unconfirmed})))
+    return listed and f"Promising on one seed, but not confirmed: trial(s) {listed}."
 
 
 def describe_verdicts(results: Results) -> str:

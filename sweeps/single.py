@@ -22,7 +22,7 @@ from trainers.data.dataset import fingerprint_of, prepare_data
 from trainers.data.parallel import Progress
 from trainers.data.selection import Findings
 from trainers.pretraining.audio import load_audio
-from trainers.pretraining.config import Pretraining, PretrainingEpoch
+from trainers.pretraining.config import SHARED_KEYS, Pretraining, PretrainingEpoch
 from trainers.pretraining.trainer import Pretrainer, run_pretraining
 from trainers.training.devices import best_device, keep_freed_memory
 from trainers.training.job import Outcome
@@ -31,9 +31,6 @@ from trainers.training.recipe import Recipe
 from trainers.training.run import OnEpoch, run_job
 
 _LOCK = "train.lock"
-# Those of `train` that a pretraining takes over.
-_SHARED_KEYS = {"batch_seconds", "precision", "optimizer", "schedule", "warmup", "decay"}
-_SHARED_KEYS |= {"weight_decay", "max_grad_norm", "dropout", "branch_init_scale", "init"}
 
 
 class _PretrainingJob(Record):
@@ -69,7 +66,7 @@ def pretrain_one(
 ) -> tuple[list[PretrainingEpoch], dict[str, Any]]:
     """Pretrain into `folder`, and return the curve and what it learned from. It can resume."""
     spec, settings, findings = architecture.replace(head=None), config.pretrain, Findings()
-    shared = config.job(spec, "train").recipe.model_dump(include=_SHARED_KEYS)
+    shared = config.job(spec, "train").recipe.model_dump(include=SHARED_KEYS)
     recipe = Recipe(**shared, epochs=settings.epochs, lr=settings.lr)
     with showing_progress as progress:
         examples = load_audio(config.data, settings, spec, progress, findings)
@@ -92,11 +89,13 @@ def _settle_head(recorded: Head | None, needed: Head) -> Head:
     """Keep the architecture's own outputs per frame, unless this recipe needs more."""
     if recorded is None:
         return needed
-    if (recorded.kind, recorded.decoder) != (needed.kind, needed.decoder):
+    if recorded.kind != needed.kind:
         warn(
             f"the architecture's {recorded.kind} head gives way to the recipe's {needed.kind} head"
         )
         return needed
+    if recorded.decoder != needed.decoder:
+        warn("the architecture's decoder is changed by train.decoder")
     if recorded.tokens != needed.tokens:
         warn(f"the head is resized from {recorded.tokens} tokens to this data's {needed.tokens}")
     if recorded.outputs_per_frame < needed.outputs_per_frame:

@@ -7,12 +7,15 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import torch
 import yaml
 
 from search_space.spaces.survey import Survey
 from search_space.specs.files import load_architecture
 from sweeps.config.sweep import load_sweep
 from sweeps.simulation import simulate_sweep
+from trainers.corpora.recordings import decode, open_recording
+from trainers.corpora.utterance import Utterance
 from trainers.data.dataset import prepare_data
 from trainers.training.job import Counts, Epoch, Outcome, Score
 
@@ -29,6 +32,13 @@ def write_manifest(path, count=40, split="train", extra=()):
     rows = [row | {"audio_filepath": str(SPEECH / row["audio_filepath"])} for row in rows]
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def read_audio(path, sample_rate, offset_seconds=0.0, duration_seconds=None, channel=None):
+    span = {"offset_seconds": offset_seconds, "duration_seconds": duration_seconds}
+    clip = Utterance(id="", text="", origin="", audio=path, channel=channel, **span)
+    with open_recording(clip.recording) as file:
+        return torch.from_numpy(decode(file, clip, sample_rate))
 
 
 def write_sweep(folder, **sections):

@@ -135,5 +135,6 @@ def pretrain(
     out.print(f"Learned from {duration(report['audio']['seconds'])} of audio.")
     if report["collapsed"]:
         out.print("The codebook ended collapsed, so the encoder may have learned little.")
-    command = shlex.join(["branchsweep", "train", str(folder), "--config", str(config)])
+    flags = [word for override in overrides or () for word in ("--set", override)]
+    command = shlex.join(["branchsweep", "train", str(folder), "--config", str(config), *flags])
     return out.print(f"The encoder is in {folder}. Fine-tune it:\n  {command} --out tuned")

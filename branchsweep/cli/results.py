@@ -114,12 +114,17 @@ def compare(
 def table(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished ablation's folder.")],
     form: Annotated[Literal["markdown", "csv", "latex"], typer.Option("--format")] = "markdown",
+    as_json: AsJson = False,
 ) -> None:
     """Print an ablation's comparisons as Markdown, CSV or LaTeX."""
     from dashboards.comparisons import comparison_table
     from sweeps.ledger.results import load_results
 
-    print(comparison_table(load_results(folder), form), end="")
+    results = load_results(folder)
+    text = comparison_table(results, form)
+    if as_json:
+        return print_json({key: results.report()[key] for key in ("comparisons", "caveats")})
+    return print(text, end="")
 
 
 def hypotheses(

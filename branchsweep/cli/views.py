@@ -10,7 +10,7 @@ from rich.table import Table
 
 from branchsweep.cli.output import duration, percent, table
 from dashboards import comparisons
-from dashboards.phrases import compare, describe_verdicts, rate_with_interval
+from dashboards.phrases import compare, describe_unconfirmed, describe_verdicts, rate_with_interval
 from sweeps.ledger.points import Point
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import RESOLVED_CONFIG
@@ -104,9 +104,8 @@ def print_points(results: Results, points: Sequence[Point], title: str, console:
 
 
 def print_unconfirmed(results: Results, console: Console) -> None:
-    if trials := sorted({point.trial for point in results.unconfirmed}):
-        listed = ", ".join(map(str, trials))
-        console.print(f"Promising on one seed, but not confirmed: trial(s) {listed}.")
+    if sentence := describe_unconfirmed(results):
+        console.print(sentence)
 
 
 def _print_comparisons(results: Results, console: Console) -> None:

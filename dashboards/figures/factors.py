@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from dashboards.figures.style import BLUE, GREY, ORANGE, Figure, forest
+from search_space.spaces.space import MODEL_KEYS
 from sweeps.config.costs import COSTS
 from sweeps.ledger.results import Results
 from sweeps.stats.effects import effect_at_equal_cost
@@ -34,7 +35,11 @@ def _block_shares(specs: Sequence[Mapping[str, Any]]) -> dict[str, Column]:
 def _settings(spec: Mapping[str, Any]) -> dict[str, list[Any]]:
     """Each key's values: one for the model, or one for each layer that has the key."""
     found = defaultdict(list, width=[spec["width"]], depth=[len(spec["layers"])])
-    parts = [(f"{name}.", spec[name]) for name in ("stem", "frontend", "train")]
+    found["streams"] = [spec["chunk_frames"] is not None]
+    parts = [
+        (f"{key}.", spec[key]) if isinstance(spec[key], Mapping) else ("", {key: spec[key]})
+        for key in ("stem", "train", *MODEL_KEYS)
+    ]
     for prefix, part in (*parts, *(("", layer) for layer in spec["layers"])):
         for key, value in part.items():
             found[prefix + key] += [value] * (value is not None)

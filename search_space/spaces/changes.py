@@ -52,6 +52,8 @@ def apply_changes(spec: Architecture, changes: Changes) -> Architecture:
         section, _, inner = key.partition(".")
         if is_range(value) or (isinstance(value, list | tuple) and key != "layers"):
             raise ValueError(f"{key}: expected one value. Several make a `grid`.")
+        if section == "train" and not isinstance(value, int | float | str):
+            raise ValueError(f"{key}: expected a number or a name")
         if section in _PARTS or (section in ("layers", "train") and inner):
             sections[section][inner or "kind"] = value
         elif key in ("width", "depth", "layers", *MODEL_KEYS):

@@ -26,7 +26,7 @@ def read_baseline(value: Any, info: ValidationInfo) -> Any:
     # A bare word that is no file goes on as typed, to get a preset or the nearest one's name.
     bare = is_preset(value) or (Path(value).stem == value and not path.exists())
     architecture = load_architecture(value if bare and not path.is_file() else path)
-    return Baseline(name=path.stem, architecture=architecture.replace(mode="full", head=None))
+    return Baseline(name=path.stem, architecture=architecture.replace(mode="full"))
 
 
 Baselines = Annotated[

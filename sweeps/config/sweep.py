@@ -17,14 +17,14 @@ from pydantic import (
 
 from search_space.cost import DEFAULT_SECONDS
 from search_space.inputs.document import Document
-from search_space.inputs.errors import FieldError
+from search_space.inputs.errors import FieldError, warn
 from search_space.inputs.schema import Count, Record, Seed, UserPath, as_list, one_of
 from search_space.plugins.loading import load_plugin
 from search_space.spaces.space import DEFAULT_SPACE, Space
 from search_space.spaces.survey import check_buildable, inputs_of
 from search_space.specs.architecture import Architecture
 from search_space.specs.frontend import Frontend
-from search_space.specs.head import check_head_streams
+from search_space.specs.head import Head, check_head_streams
 from search_space.specs.stems import Stem
 from sweeps.config.ablation import Ablation, Variant
 from sweeps.config.baselines import Baselines
@@ -139,6 +139,10 @@ class SweepConfig(Record):
         if self.train.head == "classifier" and self.data.tokens.kind == "sentencepiece":
             message = "a classifier's classes are whole words. Remove this section."
             raise FieldError(("data", "tokens"), message)
+        specs = [self.ablation.baseline] if self.ablation else []
+        specs += [baseline.architecture for baseline in self.baselines]
+        for kind in sorted({spec.head.kind for spec in specs if spec.head} - {self.train.head}):
+            warn(f"a baseline's {kind} head gives way to train.head, which is {self.train.head}")
         return self
 
     @model_serializer(mode="wrap")
@@ -159,7 +163,7 @@ class SweepConfig(Record):
 
     def baseline_architectures(self) -> list[Architecture]:
         """Each records the searched recipe values that it trains with."""
-        specs = (baseline.architecture for baseline in self.baselines)
+        specs = (baseline.architecture.replace(head=None) for baseline in self.baselines)
         middles, departures = self.train.middles, self.train.departures
         return [spec.replace(train=departures(middles | dict(spec.train))) for spec in specs]
 
@@ -187,12 +191,27 @@ class SweepConfig(Record):
 SweepSource = SweepConfig | Mapping[str, Any] | str | os.PathLike[str]
 
 
-def load_sweep(source: SweepSource, overrides: Sequence[str] = ()) -> SweepConfig:
-    """Read a sweep from a file or a mapping, and apply `KEY=VALUE` overrides."""
+def _inherit(train: Any, head: Head) -> Any:
+    if not isinstance(train, Mapping) or train.get("head", head.kind) != head.kind:
+        return train
+    decoder = train.get("decoder") or {}
+    if head.decoder and isinstance(decoder, Mapping):
+        decoder = {**head.decoder.model_dump(exclude_defaults=True), **decoder}
+    return {**train, "head": head.kind, "decoder": decoder}
+
+
+def load_sweep(
+    source: SweepSource, overrides: Sequence[str] = (), *, head: Head | None = None
+) -> SweepConfig:
+    """Read a sweep from a file or a mapping, and apply `KEY=VALUE` overrides.
+
+    `head` gives what the recipe leaves unsaid of its head and decoder, unless it names another.
+    """
     if isinstance(source, SweepConfig):
-        if not overrides:
+        if not overrides and not head:
             return source
-        source = source.model_dump(mode="json")
+        unsaid = {"head", "decoder"} - source.train.model_fields_set
+        source = source.model_dump(mode="json", exclude={"train": unsaid})
     if isinstance(source, Mapping):
         document = Document("sweep", dict(source))
     else:
@@ -202,4 +221,6 @@ def load_sweep(source: SweepSource, overrides: Sequence[str] = ()) -> SweepConfi
         if assignment.startswith("space.") and not document.data.get("space"):
             document.data["space"] = DEFAULT_SPACE  # Or else one key would stand for all of it.
         document.override(assignment)
+    if head:
+        document.data["train"] = _inherit(document.data.get("train") or {}, head)
     return document.validate(SweepConfig)

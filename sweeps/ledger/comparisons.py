@@ -77,10 +77,9 @@ def caveats(facts: Mapping[str, Any]) -> list[str]:
     """What a reader must know of a design that was changed when results were already in."""
     design, earlier = facts["design"], facts["earlier_designs"]
     changes = []
-    if (fewest := min((one["seeds"] for one in earlier), default=design["seeds"])) < design[
-        "seeds"
-    ]:
-        changes.append(f"Extended from {fewest} seeds")
+    first, *later = (one["seeds"] for one in (*earlier, design))
+    if max(later, default=first) > first:  # Seeds that were trained count, even if asked no more.
+        changes.append(f"Extended from {first} seeds")
     changes += [
         f"Its {key} changed"
         for key in ("variants", "margin")

@@ -47,7 +47,7 @@ def detectable(difference: Estimate, family: int) -> float:
 
 
 def seeds_to_settle(difference: Estimate, family: int, margin: float | None) -> int | None:
-    """If the difference is as measured. None if no number would do with so few speakers."""
+    """If the difference is as measured. None if the gap is too small for these speakers."""
     gap = max(abs(difference.value), (margin or 0) - abs(difference.value))
     counts = range(difference.seeds + 1, _MOST_SEEDS + 1)
     index = bisect_left(

@@ -22,11 +22,11 @@ from corpora.samples import (
     write_audio,
     write_rows,
 )
+from helpers import read_audio
 
 from search_space.inputs.errors import InputError
 from search_space.specs.frontend import LogMel
 from search_space.specs.stems import Conv1dStem
-from trainers.corpora.audio import read_audio
 from trainers.data import cache, store
 from trainers.data.batches import make_batches
 from trainers.data.features import compute_features

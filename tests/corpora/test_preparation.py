@@ -19,11 +19,11 @@ from corpora.samples import (
     write_audio,
     write_rows,
 )
+from helpers import read_audio
 
 from search_space.inputs.document import Document
 from search_space.inputs.errors import InputError, InputWarning
 from search_space.specs.stems import Conv1dStem
-from trainers.corpora.audio import read_audio
 from trainers.data.config import DataConfig
 from trainers.data.splits import find_shared
 

@@ -138,3 +138,11 @@ def test_sweeps_are_overlaid_if_they_compare(results, tmp_path, opened):
     simulate(tmp_path / "longer", search={"strategy": "random", "trials": 1}, audio_seconds=30)
     with pytest.raises(InputError, match="other audio_seconds"):
         compare_sweeps([results.folder, tmp_path / "longer"], tmp_path / "refused.html")
+
+
+def test_streaming_is_among_the_factors(tmp_path):
+    space = {"width": [32, 48, 64], "depth": [1, 2], "block": "cgmlp"}
+    space |= {"chunk_frames": [2, 16, None]}
+    simulate(tmp_path, space=space, search={"strategy": "grid"})
+    labels = factor_figures(load_results(tmp_path))[-1].layout["yaxis"]["ticktext"]
+    assert {"chunk_frames: 2 to 16", "streams: True"} <= set(labels)

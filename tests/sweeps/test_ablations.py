@@ -84,6 +84,8 @@ def test_a_grid_crosses_factors_and_each_layer_changes_one_at_a_time():
         ("variants: {a: }", "the same as 'baseline'"),
         ("variants: {a: cgmlp}", "ablation.variants.a: expected keys and values"),
         ("variants: {baseline: {kernel: 7}}", "this name is taken"),
+        ("variants: {a: {train.decoder.width: 8}}", "cannot differ from one model to another"),
+        ("variants: {a: {train.spec_augment: }}", "train.spec_augment: expected a number or"),
         ("variants: {a: {train.rl: 1}}", "train.rl: unknown key"),
         ("variants: {a: {train.lr: fast}}", "lr: should be a valid number"),
         ("variants: {a: {train.outputs_per_second: 9}}", "cannot differ"),
@@ -160,6 +162,10 @@ def test_more_seeds_train_only_the_new_ones_and_leave_a_mark(tmp_path):
     for form in "markdown", "csv", "latex":
         assert "Extended from 3 seeds after a look" in comparison_table(results, form)
         assert "variants changed after a look" in comparison_table(results, form)
+    run(tmp_path, seeds=2, variants={"renamed": {"kernel": 3}})
+    printed = cli_json("table", tmp_path)
+    assert {row["seeds"] for row in printed["comparisons"]} == {4}
+    assert "Extended from 3 seeds" in printed["caveats"][0]
 
 
 def test_a_failed_training_takes_its_pair_out_and_is_counted(tmp_path):

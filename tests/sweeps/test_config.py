@@ -4,6 +4,7 @@ import pytest
 from helpers import ROOT
 
 from branchsweep import InputError, InputWarning, init_sweep
+from search_space.specs.head import Head
 from sweeps.config.sweep import Resources, SweepConfig, load_sweep
 from sweeps.placement import Placement, place
 
@@ -122,3 +123,33 @@ def test_resources_that_do_not_exist_are_an_error_and_not_a_wait(resources, gpus
 def test_more_trials_than_cores_is_allowed_with_a_warning():
     with pytest.warns(InputWarning, match="take turns"):
         assert place(Resources(parallel=4), 8, 2, 0) == Placement(4, 1, 0)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("train", "expected"),
+    [
+        ({}, ("attention", 3, 96)),
+        ({"head": "attention"}, ("attention", 3, 96)),
+        ({"decoder": {"layers": 4}}, ("attention", 4, 96)),
+        ({"decoder": {"width": 32}}, ("attention", 3, 32)),
+        ({"head": "ctc"}, ("ctc", 1, 96)),
+    ],
+)
+def test_a_recorded_head_gives_what_the_recipe_leaves_unsaid(train, expected):
+    head = Head(kind="attention", tokens=9, decoder={"layers": 3})
+    recipe = load_sweep({"data": {"train": "x"}, "train": train}, head=head).train
+    assert (recipe.head, recipe.decoder.layers, recipe.decoder.width) == expected
+    loaded = load_sweep({"data": {"train": "x"}})
+    assert load_sweep(loaded, head=head).train.decoder == head.decoder
+
+
+@pytest.mark.parametrize(
+    "text", ["baselines: a.yaml", "ablation: {baseline: a.yaml, grid: {kernel: 3}}"]
+)
+def test_a_baselines_other_head_is_not_dropped_silently(tmp_path, text):
+    (tmp_path / "a.yaml").write_text(
+        "{width: 16, layers: [cgmlp], head: {kind: transducer, tokens: 9}}"
+    )
+    with pytest.warns(InputWarning, match="transducer head gives way"):
+        load(tmp_path, text)

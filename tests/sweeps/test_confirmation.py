@@ -10,6 +10,7 @@ from helpers import cli, cli_json, outcome_of, simulate
 from scipy import stats
 
 from branchsweep import InputWarning, load_results
+from dashboards.phrases import describe_certainty
 from sweeps.config.sweep import load_sweep
 from sweeps.stats.intervals import paired_difference, rank_agreement, rate_interval
 from sweeps.validation import draw_controls
@@ -95,6 +96,7 @@ def test_a_failed_seed_is_replaced_and_a_finalist_that_keeps_failing_is_named(tm
     (left_out,) = results.unconfirmed
     assert (results.best(max_gflops=left_out.gflops), left_out.seeds) == (left_out, 1)
     assert f"not confirmed: trial(s) {left_out.trial}" in cli("best", tmp_path).stderr
+    assert f"trial(s) {left_out.trial}" in describe_certainty(results.best(), results)
 
 
 def test_a_baseline_that_records_the_sweeps_own_recipe_is_trained_once(tmp_path):

@@ -5,12 +5,12 @@ import pytest
 import torch
 import transformers
 import yaml
+from helpers import read_audio
 from transformers import audio_utils
 
 from search_space.importers.encoder import open_config
 from search_space.inputs.errors import InputError
 from search_space.specs.frontend import LogMel, ParakeetLogMel, WhisperLogMel
-from trainers.corpora.audio import read_audio
 from trainers.data.features import compute_features
 from trainers.models.normalizer import Normalizer
 

@@ -10,6 +10,7 @@ import torch
 import transformers
 import typer
 import yaml
+from helpers import read_audio
 from safetensors.torch import load_file
 from typer.testing import CliRunner
 
@@ -17,7 +18,6 @@ from branchsweep.cli.importing import import_command
 from search_space.importers import import_encoder
 from search_space.inputs.errors import InputError, InputWarning
 from search_space.specs.files import load_architecture
-from trainers.corpora.audio import read_audio
 from trainers.data.features import compute_features
 from trainers.models.folder import load_model
 from trainers.models.importing import import_model

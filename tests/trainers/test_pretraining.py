@@ -123,7 +123,9 @@ def test_it_learns_from_bare_audio_files_in_pieces(tmp_path):
 def test_pretrain_and_then_train_from_the_command_line(tmp_path):
     sweep = write_sweep(tmp_path, pretrain={"epochs": 4}, train={"epochs": 1, "lr": 1e-9})
     branchsweep.save_architecture(branchsweep.load_architecture(ARCH), tmp_path / "a.yaml")
-    said = cli("pretrain", "a.yaml", "--config", sweep, "--out", "pre", cwd=tmp_path)
+    searched = "--set", "train.stretch=[0,0.1]"  # A pretraining has no use for it.
+    said = cli("pretrain", "a.yaml", "--config", sweep, "--out", "pre", *searched, cwd=tmp_path)
+    assert searched[1] in said.stdout
     assert "branchsweep train pre" in said.stdout and "of 128 entries" in said.stderr
     first, *_, last = json.loads((tmp_path / "pre/pretraining.json").read_text())
     assert last["contrastive_loss"] < first["contrastive_loss"]

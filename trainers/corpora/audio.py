@@ -1,15 +1,14 @@
 """Audio for a model, as tensors."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from search_space.inputs.errors import InputError
-from trainers.corpora.recordings import decode, decode_blocks, open_recording
-from trainers.corpora.utterance import RowError, Utterance
+from trainers.corpora.recordings import decode_blocks, open_recording
+from trainers.corpora.utterance import Utterance
 
 Samples = np.ndarray | Tensor
 
@@ -19,30 +18,6 @@ def as_samples(audio: Samples) -> Tensor:
     if samples.dim() != 1 or not samples.is_floating_point() or not samples.isfinite().all():
         raise InputError("samples must be a 1-D array of finite floating-point numbers")
     return samples.float()
-
-
-def read_audio(
-    path: Path,
-    sample_rate: int,
-    offset_seconds: float = 0.0,
-    duration_seconds: float | None = None,
-    channel: int | None = None,
-) -> Tensor:
-    """Return a span of a file as (samples,): `channel` or else all mixed down, and resampled."""
-    clip = Utterance(
-        id="",
-        text="",
-        origin="",
-        audio=path,
-        offset_seconds=offset_seconds,
-        duration_seconds=duration_seconds,
-        channel=channel,
-    )
-    try:
-        with open_recording(clip.recording) as file:
-            return torch.from_numpy(decode(file, clip, sample_rate))
-    except RowError as error:
-        raise InputError(str(error)) from error
 
 
 def read_blocks(utterance: Utterance, sample_rate: int) -> Iterator[Tensor]:

@@ -8,6 +8,10 @@ from search_space.inputs.schema import Count, Positive, Record, UserPath, as_lis
 
 _COLLAPSED_BELOW = 4  # Entries that a group in effect uses.
 
+# Those of `train` that a pretraining takes over.
+SHARED_KEYS = {"batch_seconds", "precision", "optimizer", "schedule", "warmup", "decay"}
+SHARED_KEYS |= {"weight_decay", "max_grad_norm", "dropout", "branch_init_scale", "init"}
+
 
 class Pretraining(Record):
     """The optimiser, its schedule, the batches and dropout are those of `train`."""

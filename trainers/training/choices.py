@@ -92,6 +92,7 @@ class RecipeChoices(Recipe):
         """The recipe with these values, which must include the searched ones."""
         for key in values.keys() - _RECORDABLE:
             fixed = "this key cannot differ from one model to another"
-            cause = fixed if key in Recipe.model_fields else unknown("key", key, _RECORDABLE)
+            known = key in Recipe.model_fields or key.startswith("decoder.")
+            cause = fixed if known else unknown("key", key, _RECORDABLE)
             raise InputError(f"train.{key}: {cause}")
         return Document("train", _with(self.model_dump(), values)).validate(Recipe)
