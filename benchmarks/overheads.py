@@ -27,6 +27,7 @@ from sweeps.ledger.results import load_results
 from trainers.data.batches import make_batches
 from trainers.data.dataset import prepare_data
 from trainers.models.speed import real_time_factors
+from trainers.training import loop
 from trainers.training import trainer as training
 from trainers.training.devices import keep_freed_memory
 
@@ -51,7 +52,7 @@ def epoch(an4: Path) -> dict[str, Any]:
     parts = {
         "loading": [
             (trainer, "feed"),
-            (training, "make_batches"),
+            (loop, "make_batches"),
             (trainer.model.normalizer, "forward"),
         ],
         "augmenting": [(training, "stretch"), (training, "spec_augment"), (trainer, "_draw_size")],
