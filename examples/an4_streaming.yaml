@@ -13,5 +13,5 @@ space:
   left_context_frames: [4, 32]
 objectives: [wer, latency_ms]
 search: {strategy: grid}
-confirm: {max_models: 4}
+confirm: false                       # for speed; turn it on before you trust a small gap
 train: {epochs: 10}

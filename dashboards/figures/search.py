@@ -30,7 +30,7 @@ def hypervolume_figures(sweeps: dict[str, Results]) -> list[Figure]:
             )
     layout = {
         "xaxis": axis("Minutes of training, over all workers", rangemode="tozero"),
-        "yaxis": axis("Share of the final hypervolume", tickformat=".0%"),
+        "yaxis": axis("Share of the final volume", tickformat=".0%"),
         "showlegend": len(sweeps) > 1,
     }
     caption = "In log error and log cost, by one seed. If it still rises, more trials should help."
