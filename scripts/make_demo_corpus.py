@@ -9,6 +9,7 @@ import io
 import json
 import random
 import subprocess
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,12 @@ VARIANTS = {
     "test": "m8 robert anika travis Denis quincy",
 }
 SENTENCES_PER_VOICE = {"train": 18, "dev": 20, "test": 15}
+
+
+def voices(split: str) -> list[tuple[str, str]]:
+    """Each as espeak-ng names it, and as a speaker."""
+    pairs = zip(cycle(ACCENTS), VARIANTS[split].split())
+    return [(f"{accent}+{variant}", f"synthetic-{variant}") for accent, variant in pairs]
 
 
 def speak(text: str, voice: str, rng: random.Random) -> np.ndarray:
@@ -60,10 +67,9 @@ def make_corpus(folder: Path) -> None:
     rng = random.Random(0)
     used: set[str] = set()
     (folder / "audio").mkdir(parents=True, exist_ok=True)
-    for split, variants in VARIANTS.items():
+    for split in VARIANTS:
         rows = []
-        for index, variant in enumerate(variants.split()):
-            voice, speaker = f"{ACCENTS[index % len(ACCENTS)]}+{variant}", f"synthetic-{variant}"
+        for voice, speaker in voices(split):
             audio, clips, offset = f"audio/{speaker.lower()}.opus", [], 0
             for _ in range(SENTENCES_PER_VOICE[split]):
                 text = new_sentence(used, rng)

@@ -8,7 +8,7 @@ import random
 from pathlib import Path
 
 import soundfile
-from make_demo_corpus import ACCENTS, SAMPLE_RATE, VARIANTS, speak
+from make_demo_corpus import SAMPLE_RATE, VARIANTS, speak, voices
 
 KEYWORDS = ["yes", "no", "up", "down", "left", "right", "on", "off", "stop", "go"]
 LISTS = {"dev": "validation_list.txt", "test": "testing_list.txt"}
@@ -19,13 +19,12 @@ def make_corpus(folder: Path) -> None:
     rng = random.Random(0)
     for word in KEYWORDS:
         (folder / word).mkdir(parents=True, exist_ok=True)
-    for split, variants in VARIANTS.items():
+    for split in VARIANTS:
         names = []
-        for index, variant in enumerate(variants.split()):
-            voice = f"{ACCENTS[index % len(ACCENTS)]}+{variant}"
+        for voice, speaker in voices(split):
             for word in KEYWORDS:
                 for take in range(TAKES):
-                    names.append(f"{word}/synthetic-{variant.lower()}_nohash_{take}.wav")
+                    names.append(f"{word}/{speaker.lower()}_nohash_{take}.wav")
                     soundfile.write(folder / names[-1], speak(word, voice, rng), SAMPLE_RATE)
         if split in LISTS:
             (folder / LISTS[split]).write_text("".join(f"{name}\n" for name in names))

@@ -123,7 +123,8 @@ def table(
     results = load_results(folder)
     text = comparison_table(results, form)
     if as_json:
-        return print_json({key: results.report()[key] for key in ("comparisons", "caveats")})
+        report = results.report()
+        return print_json({key: report[key] for key in ("comparisons", "caveats")})
     return print(text, end="")
 
 
