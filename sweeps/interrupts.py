@@ -1,8 +1,10 @@
-"""Stopping cleanly on SIGINT and SIGTERM."""
+"""Stopping cleanly on SIGINT, SIGTERM and SIGUSR1, which is Slurm's usual warning."""
 
 import signal
 import threading
 from typing import Any, Self
+
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
 
 
 class Interrupted(BaseException):
@@ -10,11 +12,11 @@ class Interrupted(BaseException):
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal.Signals(signal_number).name)
-        self.exit_status = 128 + signal_number
+        self.exit_status = 130 if signal_number == signal.SIGINT else 143
 
 
 class Interrupts:
-    """Within this context, either signal raises `Interrupted` in the main thread."""
+    """Within this context, each of the signals raises `Interrupted` in the main thread."""
 
     def __init__(self) -> None:
         self._received: int | None = None
@@ -23,7 +25,7 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in signal.SIGINT, signal.SIGTERM:
+            for number in STOP_SIGNALS:
                 self._previous[number] = signal.signal(number, self._handle)
         return self
 
@@ -45,6 +47,9 @@ class Interrupts:
         repeated, self._received = self._received, number
         if repeated or not self._deferring:
             self.check()
+
+    def is_pending(self) -> bool:
+        return self._received is not None
 
     def check(self) -> None:
         if self._received:

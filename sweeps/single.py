@@ -18,6 +18,7 @@ from search_space.specs.head import Head
 from search_space.storage import write_text
 from sweeps.config.changes import list_changes
 from sweeps.config.sweep import SweepConfig
+from sweeps.interrupts import Interrupts
 from trainers.data.dataset import fingerprint_of, prepare_data
 from trainers.data.parallel import Progress
 from trainers.data.selection import Findings
@@ -26,7 +27,7 @@ from trainers.pretraining.config import SHARED_KEYS, Pretraining, PretrainingEpo
 from trainers.pretraining.trainer import Pretrainer, run_pretraining
 from trainers.training.devices import best_device, keep_freed_memory
 from trainers.training.job import Outcome
-from trainers.training.loop import CHECKPOINT
+from trainers.training.oversight import CHECKPOINT, Oversight
 from trainers.training.recipe import Recipe
 from trainers.training.run import OnEpoch, run_job
 
@@ -53,8 +54,9 @@ def train_one(
         data = prepare_data(config.data, config.train, inputs, progress)
     head = _settle_head(architecture.head, config.train.head_for(architecture, len(data.tokens)))
     job = config.job(architecture.replace(head=head), "train")
-    with _claim(folder, job, data.fingerprint | {"test": data.test_fingerprint}):
-        return run_job(job, data, folder, _device(config), on_epoch)
+    fingerprint = data.fingerprint | {"test": data.test_fingerprint}
+    with _claim(folder, job, fingerprint), _overseeing(config, folder) as oversight:
+        return run_job(job, data, folder, _device(config), on_epoch, oversight)
 
 
 def pretrain_one(
@@ -72,12 +74,24 @@ def pretrain_one(
         examples = load_audio(config.data, settings, spec, progress, findings)
     anywhere = settings.model_copy(update={"audio": ()})  # The audio counts by its content.
     job = _PretrainingJob(architecture=spec, recipe=recipe, seed=config.seed, pretrain=anywhere)
-    with _claim(folder, job, fingerprint_of(examples)):
+    with _claim(folder, job, fingerprint_of(examples)), _overseeing(config, folder) as oversight:
         start = partial(Pretrainer, spec, settings, examples, recipe, config.seed, _device(config))
-        curve = run_pretraining(start, settings, folder, on_epoch)
+        curve = run_pretraining(start, settings, folder, on_epoch, oversight)
     notes = [note for note in findings.notes if note not in findings.cautions]
     seconds = round(sum(example.seconds for example in examples), 2)
     return curve, {"clips": len(examples), "seconds": seconds, "notes": notes}
+
+
+@contextmanager
+def _overseeing(config: SweepConfig, folder: Path) -> Iterator[Oversight]:
+    """A signal takes effect at the next batch, after a checkpoint."""
+    with Interrupts() as interrupts:
+        interrupts.defer()
+        yield Oversight(
+            config.resources.checkpoint_every,
+            interrupts.is_pending,
+            lambda damage: warn(f"{folder}: {damage}"),
+        )
 
 
 def _device(config: SweepConfig) -> torch.device:

@@ -32,10 +32,13 @@ def _seconds(value: Any) -> Any:
     return value
 
 
+Duration = Annotated[Positive, BeforeValidator(_seconds)]  # In seconds.
+
+
 class Search(Record):
     strategy: Annotated[StrategyName, one_of("strategy", StrategyName)] = "auto"
     trials: Count | None = None
-    max_time: Annotated[Positive, BeforeValidator(_seconds)] | None = None
+    max_time: Duration | None = None
     early_stopping: bool | None = None  # By default, with `auto` or with `rungs`.
     rungs: Annotated[tuple[Count, ...], BeforeValidator(lambda value: as_list(value or ()))] = ()
     warm_start: Annotated[

@@ -29,12 +29,13 @@ from search_space.specs.stems import Stem
 from sweeps.config.ablation import Ablation, Variant
 from sweeps.config.baselines import Baselines
 from sweeps.config.costs import COSTS, Limits
-from sweeps.config.search import Confirm, Search
+from sweeps.config.search import Confirm, Duration, Search
 from sweeps.config.tracking import Tracking
 from trainers.data.config import DataConfig
 from trainers.pretraining.config import Pretraining
 from trainers.training.choices import RecipeChoices
 from trainers.training.job import Job, Purpose
+from trainers.training.oversight import CHECKPOINT_SECONDS
 
 Objective = Literal["wer", "cer", "gflops", "params", "memory", "rtf", "latency_ms"]
 ERROR_RATES = ("wer", "cer")
@@ -78,6 +79,9 @@ class Resources(Record):
     parallel: Count | None = None
     cpus_per_trial: Count | None = None
     gpus_per_trial: Annotated[float, Field(ge=0, le=1)] | None = None
+    ray_address: Annotated[str, Field(min_length=1)] | None = None
+    checkpoint_every: Duration = CHECKPOINT_SECONDS
+    hang_timeout: Duration = 600.0
 
 
 class SweepConfig(Record):

@@ -1,9 +1,9 @@
 """Pretraining in a folder, from wherever it had got to."""
 
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import TypeAdapter
@@ -18,7 +18,8 @@ from trainers.models.folder import save_weights
 from trainers.pretraining.config import Pretraining, PretrainingEpoch
 from trainers.pretraining.masking import draw_negatives, mask_spans
 from trainers.pretraining.model import Wav2vec2, perplexity
-from trainers.training.loop import CHECKPOINT, Loop
+from trainers.training.loop import Loop
+from trainers.training.oversight import CHECKPOINT, Oversight
 from trainers.training.recipe import Recipe
 
 LOG = "pretraining.json"
@@ -67,20 +68,17 @@ class Pretrainer(Loop[Wav2vec2, PretrainingEpoch]):
 
         return torch.cat([self._update(loss_of, len(batch), lr), sum(found.values())])  # type: ignore[list-item]
 
-    def run_epoch(self) -> None:
-        started = time.perf_counter()
-        _, _, contrastive, diversity, correct, *counts = self._train_epoch()
+    def _summarize(self, totals: list[float]) -> dict[str, Any]:
+        _, _, contrastive, diversity, correct, *counts = totals
         usage = torch.tensor(counts).view(self.settings.groups, -1)
         frames = float(usage[0].sum())
-        epoch = PretrainingEpoch(
-            contrastive_loss=contrastive / frames,
-            diversity_loss=diversity / frames,
-            accuracy=correct / frames,
-            entries_used=usage.count_nonzero(dim=1).tolist(),
-            perplexity=perplexity(usage).tolist(),
-            seconds=time.perf_counter() - started + (self.curve[-1].seconds if self.curve else 0),
-        )
-        self.curve.append(epoch)
+        return {
+            "contrastive_loss": contrastive / frames,
+            "diversity_loss": diversity / frames,
+            "accuracy": correct / frames,
+            "entries_used": usage.count_nonzero(dim=1).tolist(),
+            "perplexity": perplexity(usage).tolist(),
+        }
 
 
 def run_pretraining(
@@ -88,18 +86,17 @@ def run_pretraining(
     settings: Pretraining,
     folder: Path,
     on_epoch: Callable[[Sequence[PretrainingEpoch]], None],
+    oversight: Oversight,
 ) -> list[PretrainingEpoch]:
     """Leave an encoder without a head, which `train` can start from. Return the curve."""
     checkpoint = folder / CHECKPOINT
     if (folder / LOG).exists() and not checkpoint.exists():
         return _CURVE.validate_json((folder / LOG).read_bytes())
     trainer = start()
-    if checkpoint.exists():
-        trainer.load_checkpoint(checkpoint)
+    trainer.keep_in(folder, oversight)
     curve, collapsed = trainer.curve, False
     while len(curve) < settings.epochs:
         trainer.run_epoch()
-        trainer.save_checkpoint(checkpoint)
         write_text(folder / LOG, _CURVE.dump_json(curve).decode())
         on_epoch(curve)
         was_collapsed, collapsed = collapsed, curve[-1].has_collapsed(settings)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from search_space.inputs.schema import Count, Record, Seed
 from search_space.specs.architecture import Architecture, Mode
@@ -79,8 +79,11 @@ class Outcome(Record):
 
     @classmethod
     def read(cls, folder: Path) -> "Outcome | None":
-        path = folder / "outcome.json"
-        return cls.model_validate_json(path.read_bytes()) if path.exists() else None
+        """A damaged one, such as a broken copy leaves, counts as none: the job makes it again."""
+        try:
+            return cls.model_validate_json((folder / "outcome.json").read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
 
     def publish(self, folder: Path) -> None:
         write_text(folder / "outcome.json", self.model_dump_json())

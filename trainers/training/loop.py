@@ -1,10 +1,12 @@
 """What training and pretraining share: batches, updates and checkpoints."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -12,19 +14,19 @@ from torch import Tensor
 
 from search_space.inputs.schema import Record
 from search_space.modules.wiring import Residual
-from search_space.storage import replacing
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Example
 from trainers.data.transfer import Feeder
 from trainers.models.backbone import Backbone
 from trainers.models.pretrained import start_from
+from trainers.training.checkpoints import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from trainers.training.devices import autocast
 from trainers.training.errors import DivergedError
 from trainers.training.memory import resident_bytes
 from trainers.training.optimizers import build_optimizers
+from trainers.training.oversight import CHECKPOINT, Oversight, Paused
 from trainers.training.recipe import Recipe
 
-CHECKPOINT = "checkpoint.pt"
 _STATISTICS_UTTERANCES = 2000  # Plenty for feature means and token priors.
 _STEPS_UNCHECKED = 100  # Looking at the loss makes the host wait for a GPU.
 
@@ -32,8 +34,17 @@ Model = TypeVar("Model", bound=Backbone)
 Summary = TypeVar("Summary", bound=Record)
 
 
+@dataclass
+class _Progress:
+    """How far the epoch under way has got."""
+
+    batches: int
+    totals: Tensor
+    began: float  # By `time.perf_counter`, as if the epoch had never been interrupted.
+
+
 class Loop(ABC, Generic[Model, Summary]):
-    """Every epoch is seeded afresh, so on a CPU a resumed run equals one that never stopped."""
+    """On a CPU, a resumed run equals one that never stopped, at whichever batch it stopped."""
 
     summary: type[Summary]  # Of an epoch.
     section = "train"  # Of the sweep file, for messages.
@@ -58,6 +69,10 @@ class Loop(ABC, Generic[Model, Summary]):
         self._weights = list(self.model.parameters())
         self.curve: list[Summary] = []
         self._augment_rng = torch.Generator()
+        self._progress: _Progress | None = None
+        self._resumed: dict[str, Any] | None = None  # Of a checkpoint from within an epoch.
+        self._checkpoint: Path | None = None
+        self._oversight, self._saved = Oversight(), time.monotonic()
 
     def _initialize(self, sample: slice) -> None:
         """Start from `init`, or else near the identity, with a sample's feature statistics."""
@@ -106,9 +121,22 @@ class Loop(ABC, Generic[Model, Summary]):
             losses.append(loss.detach())
         return torch.stack(losses).sum()
 
-    def _train_epoch(self) -> list[float]:
-        """Return the sums of what the steps gave."""
-        recipe, epoch = self.recipe, len(self.curve)
+    @abstractmethod
+    def _summarize(self, totals: list[float]) -> dict[str, Any]:
+        """The fields of an epoch's summary but its time, from the sums of what the steps gave."""
+
+    def run_epoch(self) -> None:
+        """Train for one more epoch, or for the rest of one, and extend the curve."""
+        progress = self._train_epoch()
+        fields = self._summarize(progress.totals.tolist())
+        before = getattr(self.curve[-1], "seconds", 0) if self.curve else 0
+        seconds = before + time.perf_counter() - progress.began
+        self.curve.append(self.summary.model_validate(fields | {"seconds": seconds}))
+        self._progress = None
+        self._save()
+
+    def _train_epoch(self) -> _Progress:
+        recipe, epoch, began = self.recipe, len(self.curve), time.perf_counter()
         rng = np.random.default_rng([self.seed, epoch])
         # Masks have their own stream, so that they are the same for every architecture.
         self._augment_rng.manual_seed(int(rng.integers(2**62)))
@@ -117,29 +145,73 @@ class Loop(ABC, Generic[Model, Summary]):
         batches = make_batches(self.examples, recipe.batch_seconds, rng, frontend)
         self.model.train()
         totals = torch.zeros(1, dtype=torch.float64, device=self.model.device)
-        for done, batch in enumerate(batches, start=1):
-            progress = (epoch + (done - 0.5) / len(batches)) / recipe.epochs
-            totals = totals + self.step(batch, recipe.lr_at(progress))
-            due = done % _STEPS_UNCHECKED == 0 or done == len(batches)
-            if due and not totals.isfinite().all():
-                raise DivergedError(
-                    f"training diverged in epoch {epoch + 1}: the loss or its gradient is not "
-                    f"finite. Lower {self.section}.lr."
-                )
-        return totals.tolist()
+        progress = self._progress = _Progress(0, totals, began)
+        if resumed := self._resumed:
+            self._resumed, progress.began = None, began - resumed["seconds"]
+            progress.batches, progress.totals = resumed["batches"], resumed["totals"].to(totals)
+            self._augment_rng.set_state(resumed["augment_rng"])
+            torch.set_rng_state(resumed["rng"])
+        for done, batch in enumerate(batches[progress.batches :], start=progress.batches + 1):
+            lr = recipe.lr_at((epoch + (done - 0.5) / len(batches)) / recipe.epochs)
+            progress.batches, progress.totals = done, progress.totals + self.step(batch, lr)
+            if done % _STEPS_UNCHECKED == 0 or done == len(batches):
+                self._check_finite(progress)
+            self._pause_if_asked()
+            if time.monotonic() - self._saved > self._oversight.checkpoint_seconds:
+                self._save()
+        return progress
 
-    def save_checkpoint(self, path: Path) -> None:
-        state = {
+    def _check_finite(self, progress: _Progress) -> None:
+        if not progress.totals.isfinite().all():
+            raise DivergedError(
+                f"training diverged in epoch {len(self.curve) + 1}: the loss or its gradient is "
+                f"not finite. Lower {self.section}.lr."
+            )
+
+    def _pause_if_asked(self) -> None:
+        if self._oversight.wants_stop():
+            self._save()
+            raise Paused
+
+    def keep_in(self, folder: Path, oversight: Oversight) -> None:
+        """Go on from the folder's checkpoint if it has one, and save checkpoints there."""
+        self._checkpoint, self._oversight = folder / CHECKPOINT, oversight
+
+        def before_scoring(encoder: torch.nn.Module, inputs: object) -> None:
+            if not encoder.training:
+                self._pause_if_asked()
+
+        # The copies that scoring and analyses make of the model keep this hook.
+        self.model.encoder.register_forward_pre_hook(before_scoring)
+        if self._checkpoint.exists():
+            try:
+                self._load(read_checkpoint(self._checkpoint))
+            except DamagedCheckpointError as error:
+                oversight.on_damage(f"its checkpoint is damaged ({error}), so it starts afresh")
+
+    def _save(self) -> None:
+        if self._checkpoint is None:
+            return
+        state: dict[str, Any] = {
             "model": self.model.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
             "curve": [epoch.model_dump() for epoch in self.curve],
         }
-        with replacing(path) as scratch, scratch.open("wb") as file:
-            torch.save(state, file)
+        if progress := self._progress:
+            self._check_finite(progress)
+            state["within_epoch"] = {
+                "batches": progress.batches,
+                "totals": progress.totals,
+                "seconds": time.perf_counter() - progress.began,
+                "augment_rng": self._augment_rng.get_state(),
+                "rng": torch.get_rng_state(),
+            }
+        write_checkpoint(self._checkpoint, state)
+        self._saved = time.monotonic()
 
-    def load_checkpoint(self, path: Path) -> None:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+    def _load(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
-        self.curve = [self.summary.model_validate(epoch) for epoch in state["curve"]]
+        self.curve += map(self.summary.model_validate, state["curve"])
+        self._resumed = state.get("within_epoch")

@@ -15,7 +15,7 @@ from trainers.data.dataset import Dataset
 from trainers.models.folder import save_model
 from trainers.training.hypotheses import HYPOTHESES
 from trainers.training.job import Counts, Epoch, Job, Outcome, Score
-from trainers.training.loop import CHECKPOINT
+from trainers.training.oversight import CHECKPOINT, Oversight
 from trainers.training.scoring import count_by_speaker, count_errors, score
 from trainers.training.trainer import Trainer
 
@@ -23,28 +23,30 @@ OnEpoch = Callable[[Sequence[Epoch]], None]  # Given the whole curve so far.
 
 
 def run_job(
-    job: Job, data: Dataset, folder: Path, device: torch.device, on_epoch: OnEpoch
+    job: Job,
+    data: Dataset,
+    folder: Path,
+    device: torch.device,
+    on_epoch: OnEpoch,
+    oversight: Oversight | None = None,
 ) -> Outcome:
     """Train to the job's budget, and publish the outcome in `folder`.
 
     A job that has ended is not run again, and one that was interrupted goes on from its last
-    epoch. Short of the recipe's epochs it leaves its checkpoint, and at them a model and its
-    hypotheses.
+    checkpoint. Short of the recipe's epochs it leaves that, and at them a model and its hypotheses.
     """
     if (outcome := Outcome.read(folder)) and outcome.ends(job.epochs):
         return outcome
-    trainer, checkpoint = Trainer(job, data, device), folder / CHECKPOINT
-    if checkpoint.exists():
-        trainer.load_checkpoint(checkpoint)
+    trainer = Trainer(job, data, device)
+    trainer.keep_in(folder, oversight or Oversight())
     while len(trainer.curve) < job.epochs:
         trainer.run_epoch()
-        trainer.save_checkpoint(checkpoint)
         on_epoch(trainer.curve)
     is_whole = job.epochs == job.recipe.epochs
     outcome = _conclude(trainer, folder) if is_whole else Outcome(curve=tuple(trainer.curve))
     outcome.publish(folder)
     if is_whole:
-        checkpoint.unlink(missing_ok=True)
+        (folder / CHECKPOINT).unlink(missing_ok=True)
     return outcome
 
 

@@ -1,10 +1,10 @@
 """Training a recogniser, an epoch at a time."""
 
 import math
-import time
 from collections.abc import Sequence
 from functools import cache, partial
 from operator import ge
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -73,12 +73,8 @@ class Trainer(Loop[Recognizer, Epoch]):
         needed = (outputs_needed(self.targets[index]) for index in batch)
         return size if all(map(ge, room, needed)) else longest
 
-    def run_epoch(self) -> None:
-        """Train for one more epoch, score dev in each mode, and extend the curve."""
-        started, (total, _) = time.perf_counter(), self._train_epoch()
-        loss, dev = total / max(1, sum(map(len, self.targets))), self.score_dev()
-        seconds = time.perf_counter() - started + (self.curve[-1].seconds if self.curve else 0)
-        self.curve.append(Epoch(loss=loss, dev=dev, seconds=seconds))
+    def _summarize(self, totals: list[float]) -> dict[str, Any]:
+        return {"loss": totals[0] / max(1, sum(map(len, self.targets))), "dev": self.score_dev()}
 
     def decode(self, examples: Sequence[Example], mode: Mode) -> list[str]:
         """In float32, whatever the training's precision, as a saved model is run."""

@@ -1,0 +1,104 @@
+import itertools
+import resource
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import job_and_data, sweep_for
+
+from trainers.training.oversight import Oversight, Paused
+from trainers.training.run import run_job
+from trainers.training.trainer import Trainer
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def train(tmp_path_factory):
+    job, data = job_and_data(sweep_for(tmp_path_factory.mktemp("data")))
+
+    def run(folder, epochs=2, **oversight):
+        stage = job.model_copy(update={"epochs": epochs})
+        outcome = run_job(stage, data, folder, CPU, lambda curve: None, Oversight(**oversight))
+        weights = folder / "weights.safetensors"
+        return [(e.loss, e.dev) for e in outcome.curve], weights.exists() and weights.read_bytes()
+
+    return run
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    taken, step = [], Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda *given: taken.append(given[1]) or step(*given))
+    return taken
+
+
+@pytest.fixture(scope="module")
+def unbroken(train, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("unbroken"))
+
+
+def on_call(number, action=lambda: True):
+    calls = itertools.count(1)
+    return lambda: next(calls) == number and action()
+
+
+def test_stopped_at_every_third_batch_a_job_redoes_no_step_and_ends_the_same(
+    train, unbroken, steps, tmp_path
+):
+    train(tmp_path / "whole")
+    expected, pauses = steps.copy(), 0
+    steps.clear()
+    while len(steps) < len(expected):
+        with pytest.raises(Paused):
+            train(tmp_path, wants_stop=on_call(3))
+        pauses += 1
+    assert (train(tmp_path), steps) == (unbroken, expected)
+    assert pauses > 2
+
+
+def test_a_crash_within_an_epoch_costs_only_the_steps_since_the_last_checkpoint(
+    train, unbroken, steps, tmp_path
+):
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path, checkpoint_seconds=0, wants_stop=on_call(3, lambda: 1 / 0))
+    assert train(tmp_path) == unbroken
+    assert steps[3] == steps[2] != steps[1]
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+@pytest.mark.parametrize("cause", ["truncated", "checksum", "more than data"])
+def test_a_damaged_checkpoint_is_named_and_the_job_starts_afresh(train, unbroken, tmp_path, cause):
+    train(tmp_path, epochs=1)
+    path, said = tmp_path / "checkpoint.pt", []
+    content = path.read_bytes()
+    half = len(content) // 2
+    if cause == "more than data":
+        torch.save({"model": Trap(tmp_path / "ran")}, path)
+    else:
+        rest = b"\xff" * 999 + content[half + 999 :] if cause == "checksum" else b""
+        path.write_bytes(content[:half] + rest)
+    (tmp_path / "outcome.json").write_text('{"curve": [{"lo')
+    assert train(tmp_path, on_damage=said.append) == unbroken
+    assert len(said) == 1 and cause in said[0]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_checkpoint_that_does_not_fit_keeps_the_last_one_and_names_the_cause(train, tmp_path):
+    train(tmp_path, epochs=1)
+    before, limits = set(tmp_path.iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    content = (tmp_path / "checkpoint.pt").read_bytes()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(content) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            train(tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (set(tmp_path.iterdir()), (tmp_path / "checkpoint.pt").read_bytes()) == (before, content)

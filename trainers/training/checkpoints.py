@@ -1,0 +1,36 @@
+"""A checkpoint's file: written whole or not at all, and checked before it is believed."""
+
+import io
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from search_space.storage import replacing
+
+
+class DamagedCheckpointError(ValueError):
+    """It is cut short, fails its checksums, or holds something other than data."""
+
+
+def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
+    # Writing straight to a full disk, torch would hide the cause behind an error of its own.
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    with replacing(path) as scratch:
+        scratch.write_bytes(buffer.getbuffer())
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """It runs no code, whoever wrote the file."""
+    content = path.read_bytes()
+    try:
+        if zipfile.ZipFile(io.BytesIO(content)).testzip():
+            raise DamagedCheckpointError("it fails its checksum")
+        return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
+        raise DamagedCheckpointError("it is truncated or overwritten") from error
+    except pickle.UnpicklingError as error:
+        raise DamagedCheckpointError("it holds more than data") from error
