@@ -91,8 +91,11 @@ def validate_sweep(
     from sweeps.validation import validate
 
     place = Path(out) if out is not None else results.folder / "validation"
+    # Nor are a stored corpus's commands, unless that file allows them.
+    own = {"allow_commands": full.data.allow_commands, "cache_dir": full.data.cache_dir}
     proxy = proxy.model_copy(
-        update={"resources": full.resources, "tracking": full.tracking, "plugins": full.plugins}
+        update={key: getattr(full, key) for key in ("resources", "tracking", "plugins")}
+        | {"data": proxy.data.model_copy(update=own)}
     )
     return validate(results, proxy, full, place, controls, run_sweep)
 

@@ -51,6 +51,9 @@ class Interrupts:
     def is_pending(self) -> bool:
         return self._received is not None
 
+    def is_ctrl_c(self) -> bool:
+        return self._received == signal.SIGINT
+
     def check(self) -> None:
         if self._received:
             raise Interrupted(self._received)

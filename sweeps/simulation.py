@@ -36,7 +36,7 @@ def simulate_sweep(
     if config.ablation:
         schedule = AblationSchedule(config, size_variants(config, tokens, prices), prices)
     with ledger.driving():
-        facts = ledger.facts() or {"sweep_id": folder.name, "created": 1.7e9, "seconds": 0.0}
+        facts = ledger.read()[0] or {"sweep_id": folder.name, "created": 1.7e9, "seconds": 0.0}
         facts |= {"config": config.model_dump(mode="json"), "ending": None}
         facts |= {"data": {"tests": {name: {} for name in config.data.test}}}
         facts |= {"baselines": {one.architecture.id: one.name for one in config.baselines}}
@@ -58,5 +58,5 @@ def simulate_sweep(
                 now = deadline + 1e-6
                 break
             outcome.publish(ledger.job_folder(job_id))
-            coordinator.collect(job_id, "crashed")
+            coordinator.collect(job_id)
         coordinator.finish()

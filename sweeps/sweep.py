@@ -12,10 +12,12 @@ from search_space.inputs.errors import InputError, warn
 from search_space.storage import digest, write_text
 from sweeps.config.changes import fixed_settings, list_changes
 from sweeps.config.sweep import SweepConfig
+from sweeps.config.tracking import without_credentials
 from sweeps.driver.tune import drive
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import RESOLVED_CONFIG, Ledger
 from sweeps.plans.plan import Plan
+from sweeps.provenance import changed_utterances, describe_run, record_utterances
 from sweeps.search.coordinator import Coordinator, Observer
 
 _FREE_TO_CHANGE = ("plugins", "baselines", "search")
@@ -30,28 +32,37 @@ def run_plan(
         raise InputError("search.warm_start: this is the sweep's own folder. Choose another --out.")
     ledger = Ledger(folder)
     if not ledger.path.exists():
-        for name in RESOLVED_CONFIG, "jobs", "mlflow.db", "dashboard.html":
+        for name in RESOLVED_CONFIG, "jobs", "utterances.json", "mlflow.db", "dashboard.html":
             if (folder / name).exists():
                 raise InputError(f"{folder}: the sweep would change {name}. Choose another --out.")
-    with ledger.driving():
-        _open(ledger, plan)
-        # The first run's forecast stays, so that limits admit the same architectures in each.
-        prices = replace(plan.prices, rtf_weights=tuple(ledger.facts()["rtf_weights"]))
-        coordinator = Coordinator(
-            plan.schedule(prices),
-            ledger,
-            lambda: time.monotonic() - started,
-            observers,
-            plan.measure_times if config.measures_time else None,
-        )
-        if coordinator.has_work():
-            drive(coordinator, plan.data, plan.placement)
-        return coordinator.finish()
+    try:
+        with ledger.driving():
+            facts = _open(ledger, plan)
+            # The first run's forecast stays, so that limits admit the same architectures in each.
+            prices = replace(plan.prices, rtf_weights=tuple(facts["rtf_weights"]))
+            coordinator = Coordinator(
+                plan.schedule(prices),
+                ledger,
+                lambda: time.monotonic() - started,
+                observers,
+                plan.measure_times if config.measures_time else None,
+            )
+            if coordinator.has_work():
+                drive(coordinator, plan.data, plan.placement)
+            return coordinator.finish()
+    except OSError as error:
+        if not ledger.path.exists():
+            raise
+        raise OSError(
+            f"{error}\nThe sweep has stopped, with no trial lost. Run it again to go on."
+        ) from error
 
 
-def _open(ledger: Ledger, plan: Plan) -> None:
-    facts = ledger.facts() or {"sweep_id": uuid.uuid4().hex, "created": time.time()}
-    if ledger.entries():
+def _open(ledger: Ledger, plan: Plan) -> dict[str, Any]:
+    """Refuse what may not change, and record this run. Return the facts."""
+    facts, entries = ledger.read()
+    facts = facts or {"sweep_id": uuid.uuid4().hex, "created": time.time()}
+    if entries:
         # Read again, so that keys added by later releases take their defaults.
         # A stored plugin path is never run: only the user's own sweep file can ask for that.
         kept = {key: value for key, value in facts["config"].items() if key not in _FREE_TO_CHANGE}
@@ -63,30 +74,41 @@ def _open(ledger: Ledger, plan: Plan) -> None:
         ):
             changes.append("(an added model's stem can change which utterances are long enough)")
         # These have been scored on the test sets.
-        if plan.config.ablation or any(entry.is_repeat for entry in ledger.entries()):
+        if plan.config.ablation or any(entry.is_repeat for entry in entries):
             changes += list_changes(facts["tests"], plan.data.test_fingerprint, "data.test")
         if changes:
+            if any(change.startswith("data") for change in changes):
+                changes += changed_utterances(ledger.folder, plan.data)
             raise InputError(
                 f"{ledger.folder} holds a sweep with other settings:\n  "
                 + "\n  ".join(changes)
                 + "\nUndo the change to go on with it, or start a new sweep with another --out."
             )
     plugins = [digest(path.read_bytes().hex()) for path in plan.config.plugins]
-    if ledger.entries() and plugins != facts["plugins"]:
+    if entries and plugins != facts["plugins"]:
         warn(
             "the plugins have changed since this sweep last ran. Earlier trials used the old code."
         )
-    # The tracking URI may hold a password, so it is never stored.
+    run, runs = describe_run() | {"placement": vars(plan.placement)}, facts.get("runs", [])
+    if entries and runs and (newer := list(list_changes(runs[-1]["versions"], run["versions"]))):
+        warn(f"libraries have changed since this sweep last ran ({'; '.join(newer)})")
+    uri = plan.config.tracking.uri
     config = plan.config.model_dump(mode="json", exclude={"tracking"})
     current: dict[str, Any] = {
         "config": config,
         "fingerprint": plan.data.fingerprint,
         "ending": None,
+        "gave_up": False,
+        "runs": [*runs, run],
+        "tracking_uri": uri and without_credentials(uri),
     }
     current |= {"tests": plan.data.test_fingerprint}
-    if not ledger.entries():
+    if not entries:
         current |= {"rtf_weights": plan.prices.rtf_weights, "seconds": 0.0}
     summary = plan.summary()
     summary["baselines"] = facts.get("baselines", {}) | summary["baselines"]
-    ledger.note(facts | current | summary | {"plugins": plugins})
+    facts |= current | summary | {"plugins": plugins}
+    ledger.note(facts)
+    record_utterances(ledger.folder, plan.data)
     write_text(ledger.folder / RESOLVED_CONFIG, dump_yaml(config))
+    return facts

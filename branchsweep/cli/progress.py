@@ -60,7 +60,8 @@ class SweepProgress:
 
     def __init__(self) -> None:
         self._live = Live(console=err, transient=True, auto_refresh=False, redirect_stdout=False)
-        self._ended: set[tuple[str, int]] | None = None
+        self._begun = False
+        self._unsummed, self._undrawn = 0, 0
 
     def __enter__(self) -> Self:
         if err.is_terminal:
@@ -71,18 +72,21 @@ class SweepProgress:
         self._live.stop()
 
     def __call__(self, results: Results) -> None:
-        ended = {(e.id, e.job["epochs"]): e for e in results.entries if e.status != "running"}
-        if self._ended is None:
-            self._ended = set(ended)
-            resumed = f", where {len(ended)} training(s) have ended" if results.entries else ""
+        if not self._begun:
+            self._begun, ended = True, sum(entry.status != "running" for entry in results.entries)
+            resumed = f", where {ended} training(s) have ended" if results.entries else ""
             err.print(f"{'Folder':<8}{results.folder}{resumed}\n")
-        fresh = [entry for key, entry in ended.items() if key not in self._ended]
-        self._ended |= ended.keys()
-        for entry in fresh:
+        # A summary goes through every trial, so in a large sweep they come less often.
+        gap = len(results.entries) // 50
+        if (entry := results.changed) and entry.status != "running":
             err.print(_describe(entry, results))
-            if not err.is_terminal:
+            self._unsummed += 1
+            if not err.is_terminal and self._unsummed > gap:
+                self._unsummed = 0
                 err.print(f"  {_describe_progress(results)[0]}{_front_in_brief(results)}")
-        if err.is_terminal:
+        self._undrawn += 1
+        if err.is_terminal and self._undrawn > gap:
+            self._undrawn = 0
             self._live.update(_panel(results), refresh=True)
 
 

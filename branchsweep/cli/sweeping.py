@@ -67,6 +67,12 @@ def run(
     print_findings(results, console)
     if as_json:
         print_json(results.report())
+    if results.facts["gave_up"]:
+        err.print(f"error: {results.facts['ending']}", style="red")
+        err.print(
+            f"Tracebacks are in {results.folder / 'jobs'}. A new run goes on with new trials."
+        )
+        raise typer.Exit(1)
     if not results.scored:
         if results.entries and all(entry.status == "failed" for entry in results.entries):
             err.print(f"error: every trial failed. Tracebacks are in {results.folder / 'jobs'}.")

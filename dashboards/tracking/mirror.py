@@ -1,7 +1,10 @@
 """Bringing MLflow level with the ledger: one parent run for the sweep, and a child per trial."""
 
+import json
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
@@ -11,14 +14,14 @@ from dashboards.comparisons import SUFFIXES, comparison_table
 from dashboards.pages.dashboard import DASHBOARD, state_of, write_dashboard
 from dashboards.tables import to_csv
 from dashboards.tracking import records
-from dashboards.tracking.store import artifact_root
 from search_space.inputs.document import dump_yaml
 from sweeps.config.tracking import SQLITE, sqlite_path
 from sweeps.ledger.points import variant_name
 from sweeps.ledger.results import FRONT_COLUMNS, Results
 from sweeps.ledger.store import Entry
 
-_SWEEP, _JOB = "branchsweep.sweep", "branchsweep.job"
+ARTIFACTS = "mlflow-artifacts"
+SWEEP_TAG, _JOB = "branchsweep.sweep", "branchsweep.job"
 # Written last, to say how far a run has been mirrored.
 _EPOCHS, _STATE = "branchsweep.epochs", "branchsweep.state"
 _PARENT = "parent"
@@ -32,6 +35,11 @@ _RUN_STATUS = {
 }
 
 
+def artifact_root(database: Path) -> str:
+    """Beside the database. MLflow's default is wherever the command happened to be run."""
+    return (database.parent / ARTIFACTS).as_uri()
+
+
 class Mirror:
     """Finds its runs again by their tags, so it keeps no state and never doubles a run.
 
@@ -42,7 +50,13 @@ class Mirror:
         self.client = MlflowClient(uri)
         self.sweep_id = results.facts["sweep_id"]
         self.experiment_id = self._experiment(uri, results.name)
-        runs = {run.data.tags[_JOB]: run for run in self._existing_runs()}
+        runs: dict[str, Run] = {}
+        for run in sorted(self._existing_runs(), key=lambda run: -len(run.data.tags)):
+            is_empty_twin = runs.setdefault(run.data.tags[_JOB], run) is not run
+            # A request that timed out, and was sent again, may have been carried out twice.
+            if is_empty_twin and run.info.lifecycle_stage == "active" and not run.data.params:
+                self.client.delete_run(run.info.run_id)
+        self._statuses = {job: run.info.status for job, run in runs.items()}
         self._run_ids = {job: run.info.run_id for job, run in runs.items()}
         self._tags = {job: dict(run.data.tags) for job, run in runs.items()}
         self._deleted = {job for job, run in runs.items() if run.info.lifecycle_stage != "active"}
@@ -64,7 +78,7 @@ class Mirror:
         return self.client.create_experiment(name, root, kind)
 
     def _existing_runs(self) -> Iterator[Run]:
-        query, token = f"tags.`{_SWEEP}` = '{self.sweep_id}'", None
+        query, token = f"tags.`{SWEEP_TAG}` = '{self.sweep_id}'", None
         while True:
             page = self.client.search_runs(
                 [self.experiment_id], query, ViewType.ALL, page_token=token
@@ -73,22 +87,33 @@ class Mirror:
             if not (token := page.token):
                 return
 
-    def sync(self, results: Results) -> None:
+    def sync(self, results: Results, *, with_page: bool = True) -> None:
+        """Without the page, the parent run gets its status and nothing else."""
         self._ensure_run(_PARENT, results.name, results.facts["created"])
-        front = results.front_points
+        self._set_status(_PARENT, results.status, None)
+        front_modes = defaultdict(list)
+        for point in results.front_points:
+            front_modes[point.job].append(point.mode)
         for entry in results.entries:
-            modes = [point.mode for point in front if point.job == entry.id]
-            self._sync_trial(entry, results, modes)
-        self._sync_parent(results)
+            self._sync_trial(entry, results, front_modes.get(entry.id, []))
+        if with_page:
+            self._sync_parent(results)
+
+    def replace_page(self, results: Results) -> None:
+        """Draw it afresh. A folder from someone else could hold any page, with any script."""
+        (results.folder / DASHBOARD).unlink(missing_ok=True)
+        if _PARENT in self._run_ids and _PARENT not in self._deleted:
+            self.client.log_artifact(self._run_ids[_PARENT], str(write_dashboard(results)))
 
     def _ensure_run(self, job: str, name: str, started: float) -> str:
         if job not in self._run_ids:
-            tags = {_SWEEP: self.sweep_id, _JOB: job}
+            tags = {SWEEP_TAG: self.sweep_id, _JOB: job}
             if job != _PARENT:
                 tags["mlflow.parentRunId"] = self._run_ids[_PARENT]
             start = records.milliseconds(started)
             run = self.client.create_run(self.experiment_id, start, tags, name)
             self._run_ids[job], self._tags[job] = run.info.run_id, {}
+            self._statuses[job] = run.info.status
         return self._run_ids[job]
 
     def _is_current(self, job: str, state: str) -> bool:
@@ -104,6 +129,7 @@ class Mirror:
         timed = results.facts.get("rtf", {}).get(entry.architecture_id)
         state = " ".join(map(str, [entry.status, status, epochs, *front_modes, *seeds, timed]))
         if self._is_current(entry.id, state):
+            self._set_status(entry.id, status, entry.ended)
             return
         if _STATE not in self._tags[entry.id]:
             self._log_params(run_id, records.trial_params(entry, results))
@@ -116,7 +142,8 @@ class Mirror:
         tags["stopped_early"] = str(entry.status == "stopped").lower()
         if entry.outcome.error:
             tags["error"] = entry.outcome.error[:1000]
-        self._conclude(entry.id, status, entry.ended, tags)
+        self._set_status(entry.id, status, entry.ended)
+        self._tag(entry.id, tags)
 
     def _sync_parent(self, results: Results) -> None:
         run_id, front = self._run_ids[_PARENT], results.front_points
@@ -126,6 +153,7 @@ class Mirror:
         if _STATE not in self._tags[_PARENT] and results.entries:
             self._log_params(run_id, records.sweep_params(results))
         self.client.log_text(run_id, dump_yaml(results.facts["config"]), "sweep.yaml")
+        self.client.log_text(run_id, json.dumps(results.provenance(), indent=2), "provenance.json")
         self.client.log_text(run_id, to_csv(results.front_rows(), FRONT_COLUMNS), "front.csv")
         self.client.log_artifact(run_id, str(write_dashboard(results)))
         for form, suffix in SUFFIXES.items() if results.compared else ():
@@ -136,17 +164,21 @@ class Mirror:
             step, now = len(results.entries), records.milliseconds(time.time())
             self.client.log_batch(run_id, [Metric(k, v, now, step) for k, v in values.items()])
         if results.entries:
-            self._conclude(_PARENT, results.status, None, {_STATE: state})
+            self._tag(_PARENT, {_STATE: state})
 
     def _log_params(self, run_id: str, params: Mapping[str, Any]) -> None:
         self.client.log_batch(run_id, params=[Param(k, str(v)) for k, v in params.items()])
 
-    def _conclude(self, job: str, status: str, ended: float | None, tags: dict[str, str]) -> None:
-        run_id = self._run_ids[job]
+    def _set_status(self, job: str, status: str, ended: float | None) -> None:
+        run_id, wanted = self._run_ids[job], _RUN_STATUS[status]
+        if self._statuses[job] == wanted or job in self._deleted:
+            return
         if status == "running":
-            self.client.update_run(run_id, _RUN_STATUS[status])
+            self.client.update_run(run_id, wanted)
         else:
-            end = records.milliseconds(ended) if ended else None
-            self.client.set_terminated(run_id, _RUN_STATUS[status], end)
-        self.client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items()])
+            self.client.set_terminated(run_id, wanted, records.milliseconds(ended or time.time()))
+        self._statuses[job] = wanted
+
+    def _tag(self, job: str, tags: dict[str, str]) -> None:
+        self.client.log_batch(self._run_ids[job], tags=[RunTag(*item) for item in tags.items()])
         self._tags[job] |= tags

@@ -1,47 +1,57 @@
-"""The MLflow store inside a sweep folder."""
+"""Where a sweep is mirrored: the user's own MLflow store, or the one in the sweep's folder."""
 
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import filelock
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
+from dashboards.tracking.mirror import ARTIFACTS, SWEEP_TAG, Mirror, artifact_root
 from search_space.storage import replacing
-from sweeps.config.tracking import sqlite_uri
-
-_ARTIFACTS = "mlflow-artifacts"
-
-
-def artifact_root(database: Path) -> str:
-    """Beside the database. MLflow's default is wherever the command happened to be run."""
-    return (database.parent / _ARTIFACTS).as_uri()
+from sweeps.config.tracking import hide_credentials, sqlite_uri, without_credentials
+from sweeps.ledger.lease import Lease
+from sweeps.ledger.results import Results
 
 
-class LocalStore:
-    def __init__(self, folder: Path) -> None:
+class Store:
+    """Without a `uri` it is the folder's own."""
+
+    def __init__(self, folder: Path, uri: str | None = None) -> None:
         self.database = folder.resolve() / "mlflow.db"
-        self.uri = sqlite_uri(self.database)
+        self.uri, self._is_own = uri or sqlite_uri(self.database), not uri
         # Held by whichever process mirrors into the store, so that no run is created twice.
-        self.lock = filelock.FileLock(self.database.with_suffix(".lock"), thread_local=False)
+        self.lease = Lease(self.database.with_name("tracking.lock" if uri else "mlflow.lock"))
 
-    def prepare(self) -> None:
-        if self.database.exists():
-            self._follow_move()
-            return
-        # Creating a store takes seconds, and MLflow cannot open one that was stopped halfway.
-        with replacing(self.database) as scratch:
-            SqlAlchemyStore(sqlite_uri(scratch), artifact_root(self.database)).engine.dispose()
+    def open(self, results: Results) -> Mirror:
+        """Hold the lease first."""
+        if self._is_own and self.database.exists():
+            self._keep_artifacts_here(results.name)
+        elif self._is_own:
+            # Creating a store takes seconds, and MLflow cannot open one that was stopped halfway.
+            with replacing(self.database) as scratch:
+                SqlAlchemyStore(sqlite_uri(scratch), artifact_root(self.database)).engine.dispose()
+        return Mirror(self.uri, results)
 
-    def _follow_move(self) -> None:
-        """Point artifacts at where the folder is now. MLflow stores their paths absolute."""
-        here = artifact_root(self.database)
+    def link(self, path: str) -> str | None:
+        is_server = self.uri.startswith("http")
+        return without_credentials(self.uri).rstrip("/") + path if is_server else None
+
+    def describe(self, error: Exception) -> str:
+        return hide_credentials(str(error) or repr(error), self.uri).splitlines()[0][:200]
+
+    def _keep_artifacts_here(self, name: str) -> None:
+        """MLflow stores their places absolute. The folder may have moved, or be someone else's."""
+        values = {"here": artifact_root(self.database), "usual": f"file:%/{ARTIFACTS}"}
+        values |= {"name": name.rstrip("+"), "tag": SWEEP_TAG}
         with closing(sqlite3.connect(self.database)) as database, database:
-            query = "SELECT artifact_location FROM experiments WHERE artifact_location LIKE ?"
-            for (there,) in database.execute(query, [f"file:%/{_ARTIFACTS}"]).fetchall():
-                if there == here:
-                    continue
-                for table, column in ("experiments", "artifact_location"), ("runs", "artifact_uri"):
-                    database.execute(
-                        f"UPDATE {table} SET {column} = replace({column}, ?, ?)", [there, here]
-                    )
+            database.execute(
+                "UPDATE experiments SET artifact_location = :here "
+                "WHERE rtrim(name, '+') = :name OR artifact_location LIKE :usual",
+                values,
+            )
+            database.execute(
+                "UPDATE runs SET artifact_uri = :here || '/' || run_uuid || '/artifacts' "
+                "WHERE artifact_uri LIKE :usual || '/' || run_uuid || '/artifacts' "
+                "OR run_uuid IN (SELECT run_uuid FROM tags WHERE key = :tag)",
+                values,
+            )

@@ -12,13 +12,14 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import filelock
 import psutil
 
 from dashboards.pages.dashboard import DASHBOARD
-from dashboards.tracking.mirror import Mirror
-from dashboards.tracking.store import LocalStore, artifact_root
+from dashboards.tracking.mirror import Mirror, artifact_root
+from dashboards.tracking.store import Store
+from dashboards.tracking.tunnel import tunnel_command
 from search_space.inputs.errors import InputError
+from sweeps.ledger.lease import HeldError
 from sweeps.ledger.results import load_results
 
 HOST = "127.0.0.1"
@@ -30,13 +31,14 @@ _START_SECONDS = 180
 class Ui:
     url: str  # Opens the sweep's dashboard.
     process: subprocess.Popen[bytes]
+    tunnel: str | None = None  # The SSH command that brings it to the user, from a remote host.
 
 
 @contextmanager
 def serve_ui(folder: str | os.PathLike[str], port: int | None = None) -> Iterator[Ui]:
     """Bring the folder's own store up to date, and serve it for as long as the context lasts."""
     load_results(folder)  # Refuses what is not a sweep, before anything is written there.
-    store, port = LocalStore(Path(folder)), _free_port(port)
+    store, port = Store(Path(folder)), _free_port(port)
     path = _page_path(Path(folder), store)
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
     command += ["--backend-store-uri", store.uri, "--workers", "1"]
@@ -50,18 +52,18 @@ def serve_ui(folder: str | os.PathLike[str], port: int | None = None) -> Iterato
                 log.seek(0)
                 said = log.read().decode(errors="replace")[-2000:]
                 raise RuntimeError(f"the MLflow server did not start:\n{said}")
-            yield Ui(f"http://{HOST}:{port}{path}", server)
+            yield Ui(f"http://{HOST}:{port}{path}", server, tunnel_command(port))
         finally:
             _stop(server)
 
 
-def _page_path(folder: Path, store: LocalStore) -> str:
+def _page_path(folder: Path, store: Store) -> str:
     """Mirror the sweep, unless its driver is doing so: then wait for its parent run."""
     while True:
-        with suppress(filelock.Timeout), store.lock.acquire(timeout=1):
+        with suppress(HeldError), store.lease.holding(wait_seconds=1):
             results = load_results(folder)
-            store.prepare()
-            mirror = Mirror(store.uri, results)
+            mirror = store.open(results)
+            mirror.replace_page(results)
             mirror.sync(results)
             return mirror.page_path
         if any(store.database.parent.glob(f"*/*/artifacts/{DASHBOARD}")):

@@ -1,6 +1,7 @@
 """The sweep file's schema, and reading it."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -75,11 +76,21 @@ Plugins = Annotated[
 ]
 
 
+def _check_address(address: str) -> str:
+    found = re.fullmatch(r"auto|(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", address)
+    if not found or int(found[1] or 0) > 65535:
+        raise ValueError(
+            "expected auto, or the head node's HOST:PORT, such as 10.0.0.1:6379. The sweep runs "
+            "on one of the cluster's nodes, and not through a ray:// client."
+        )
+    return address
+
+
 class Resources(Record):
     parallel: Count | None = None
     cpus_per_trial: Count | None = None
     gpus_per_trial: Annotated[float, Field(ge=0, le=1)] | None = None
-    ray_address: Annotated[str, Field(min_length=1)] | None = None
+    ray_address: Annotated[str, AfterValidator(_check_address)] | None = None
     checkpoint_every: Duration = CHECKPOINT_SECONDS
     hang_timeout: Duration = 600.0
 

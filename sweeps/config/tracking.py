@@ -40,7 +40,24 @@ def _check_uri(uri: Any, info: ValidationInfo) -> Any:
     return _resolve_uri(uri, base_folder(uri, info)) if isinstance(uri, str) else uri
 
 
-def hide_credentials(text: str) -> str:
+def without_credentials(uri: str) -> str:
+    """Less its user, its password and its options, which may hold another.
+
+    The user's part runs to the last @, since people type passwords without escaping them.
+    """
+    if uri.startswith(SQLITE):
+        return uri
+    return re.sub(r"(?s)(?<=://).*@", "", uri).partition("?")[0]
+
+
+def hide_credentials(text: str, uri: str = "") -> str:
+    """Also drop each part of this URI's password or options, which a library may quote alone."""
+    if found := re.match(r"(?s)(?!sqlite)[^:]*://(?:([^:]*):?(.*)@)?[^?]*\??(.*)", uri):
+        text = text.replace(uri, without_credentials(uri))
+        password = found[2] or found[1] or ""
+        secrets = [password, *re.split(r"[@/?#:]", password), *re.findall(r"=([^&]+)", found[3])]
+        for secret in sorted({*secrets, *map(unquote, secrets)} - {""}, key=len, reverse=True):
+            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", text)
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 

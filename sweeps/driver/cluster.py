@@ -1,46 +1,62 @@
-"""Starting Ray so that it stays on this machine, stays quiet, and imports only our code."""
+"""Starting or joining Ray so that it contacts nothing else, and imports only our code."""
 
 import contextlib
 import io
 import logging
 import os
 import secrets
+import signal
+import socket
 import tempfile
 from collections.abc import Iterator
+from typing import Any
 from unittest import mock
+from urllib.parse import urlsplit
 
+import psutil
 import ray
-from ray._private import node, ray_constants
+from ray._private import node, ray_constants, utils
 
 from search_space.inputs.errors import InputError
+from sweeps.interrupts import STOP_SIGNALS
+from sweeps.placement import Node
 
 _MAX_FOLDER_BYTES = 37
+_CONNECT_SECONDS = 5
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    # Despite its name, this is what stops Ray from swapping loopback for the outward address.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    # Left to itself, Ray saves a token in the user's home and announces it. It reads this once.
-    "RAY_AUTH_TOKEN": secrets.token_hex(32),
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     # Tune's own snapshots are never read: the ledger is what a sweep resumes from.
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",
 }
+_LOCAL_ENVIRONMENT = {
+    # Despite its name, this is what stops Ray from swapping loopback for the outward address.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # Left to itself, Ray saves a token in the user's home and announces it. It reads this once.
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+}
 
 
 @contextlib.contextmanager
-def _without_outside_contact() -> Iterator[None]:
+def contained(*, loopback: bool = True) -> Iterator[None]:
     """The one place that reaches into Ray's private names; pyproject.toml caps its version.
 
     The API server's usage-statistics process asks cloud metadata services before it reads the
-    opt-out, even with the dashboard off, and no switch prevents that. The two constants are read
-    from the environment when Ray is imported, which the user's program may have done already.
+    opt-out, even with the dashboard off, and no switch prevents that. The constants are read from
+    the environment when Ray is imported, which the user's program may have done already.
     """
+    outward = ray_constants.ENABLE_RAY_CLUSTER and not loopback
     with (
         mock.patch.object(node.Node, "start_api_server", lambda *args, **kwargs: None),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", outward),
         mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        # These two would end the driver on SIGTERM, before its workers could save their work.
+        mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        mock.patch.object(utils, "set_sigterm_handler", lambda handler: None),
+        # Ray logs the command line, where a tracking URI may have a password.
+        mock.patch.object(utils, "get_entrypoint_name", lambda: "branchsweep"),
     ):
         yield
 
@@ -56,35 +72,108 @@ def _socket_folder() -> str:
 
 
 @contextlib.contextmanager
-def local_ray(cpus: int, gpus: int, threads: int) -> Iterator[str]:
-    """Run a private Ray instance, and yield a scratch folder that lasts as long."""
+def _session(environment: dict[str, str], *, loopback: bool) -> Iterator[str]:
+    """Yield an empty folder. Ray is to be started in this context, and ends with it."""
     if ray.is_initialized():
-        raise RuntimeError("Branchsweep starts its own Ray instance. Call ray.shutdown() first.")
+        raise RuntimeError("Branchsweep connects to Ray by itself. Call ray.shutdown() first.")
     logger = logging.getLogger("ray")
-    environment = _ENVIRONMENT | {"OMP_NUM_THREADS": str(threads), "RAY_TMPDIR": _socket_folder()}
+    level = logger.level
     with (
-        mock.patch.dict(os.environ, environment),
-        _without_outside_contact(),
+        mock.patch.dict(os.environ, _ENVIRONMENT | environment),
+        contained(loopback=loopback),
         # Ray prints a worker's death there whatever its log level. The ledger records it.
         contextlib.redirect_stdout(io.StringIO()),
         tempfile.TemporaryDirectory(prefix="branchsweep-", ignore_cleanup_errors=True) as scratch,
     ):
-        level = logger.level
         try:
-            # Workers import from the folder that Ray starts in, before anywhere else. The user's
-            # may hold a `trainers` or a `sweeps` of their own.
-            with contextlib.chdir(scratch):
-                ray.init(
+            yield scratch
+        finally:
+            ray.shutdown()
+            logger.setLevel(level)
+
+
+def _init(scratch: str, **options: Any) -> None:
+    # Workers import from the folder that Ray starts in, before anywhere else. The user's may hold
+    # a `trainers` or a `sweeps` of their own.
+    with contextlib.chdir(scratch):
+        ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **options)
+
+
+@contextlib.contextmanager
+def local_ray(cpus: int, gpus: int, threads: int) -> Iterator[str]:
+    """Run a private Ray instance, and yield a scratch folder that lasts as long.
+
+    Its processes inherit a mask against the stop signals. A scheduler sends those to every process
+    of a job, and the workers must outlast them to save their work. The driver ends them instead.
+    """
+    environment = {"OMP_NUM_THREADS": str(threads), "RAY_TMPDIR": _socket_folder()}
+    driver, family = psutil.Process(), list[psutil.Process]()
+    others = set(driver.children(recursive=True))
+    try:
+        with _session(_LOCAL_ENVIRONMENT | environment, loopback=True) as scratch:
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS - {signal.SIGINT})
+            try:
+                _init(
+                    scratch,
                     address="local",
                     num_cpus=cpus,
                     num_gpus=gpus,
                     resources={"TPU": 0},  # Otherwise Ray asks a metadata service.
                     include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.CRITICAL,
                     _node_ip_address="127.0.0.1",
                 )
-            yield scratch
-        finally:
-            ray.shutdown()
-            logger.setLevel(level)
+            finally:
+                family = [one for one in driver.children(recursive=True) if one not in others]
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            try:
+                yield scratch
+            finally:
+                family = _with_descendants(family)
+    finally:
+        for process in _with_descendants(family):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def _with_descendants(processes: list[psutil.Process]) -> list[psutil.Process]:
+    family = set(processes)
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family.update(process.children(recursive=True))
+    return list(family)
+
+
+@contextlib.contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    """Be a driver on the user's cluster, which stays as it is afterwards."""
+    host = None
+    try:
+        if address != "auto":
+            place = urlsplit(f"//{address}")
+            host = place.hostname
+            # Ray itself would go on trying for minutes.
+            socket.create_connection((host, place.port or 0), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise InputError(f"resources.ray_address: nothing answers at {address} ({error})") from None
+    with _session({}, loopback=host in ("127.0.0.1", "::1", "localhost")) as scratch:
+        try:
+            _init(scratch, address=address)
+        except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+            raise InputError(
+                f"resources.ray_address: cannot join {address}. Run the sweep on one of the "
+                f"cluster's nodes, with the same Ray and Python. Ray said: {error}"
+            ) from None
+        yield
+
+
+def live_nodes() -> list[Node]:
+    return [
+        Node(
+            cores=int(one["Resources"].get("CPU", 0)),
+            gpus=int(one["Resources"].get("GPU", 0)),
+            id=one["NodeID"],
+            host=one["NodeManagerHostname"],
+        )
+        for one in ray.nodes()
+        if one["Alive"]
+    ]

@@ -4,107 +4,213 @@ Each start is a fresh Tuner. `Tuner.restore` loses and repeats work, and cannot 
 """
 
 import json
+import math
+import shutil
+import time
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import ray
 import torch
 from ray import tune
+from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from sweeps.driver.cluster import local_ray
-from sweeps.driver.worker import pack_blocks, run_trial
+from search_space.inputs.errors import warn
+from sweeps.driver.cluster import joined_ray, live_nodes, local_ray
+from sweeps.driver.nodes import check_nodes
+from sweeps.driver.worker import STACK, Orders, pack_blocks, run_trial
 from sweeps.interrupts import Interrupts
 from sweeps.placement import Placement
 from sweeps.search.coordinator import Coordinator
 from trainers.data.dataset import Dataset
 from trainers.training.job import Outcome
 
-_CRASH = "its worker process died, which most often means that memory ran out"
+# For workers to save their work. Ctrl-C should feel prompt; schedulers usually allow 30 s.
+_PROMPT_GRACE_SECONDS, _GRACE_SECONDS = 3, 20
+_CENSUS_SECONDS = 2
+_TRIALS_REMEMBERED = 100
 
 
-class _OutOfTime(BaseException):
-    """Not an Exception, which Tune would wrap and log."""
+class _Stop(BaseException):
+    """Leaves Tune's loop. Not an Exception, which Tune would wrap and log."""
 
 
-class _LedgerSearcher(Searcher):
-    def __init__(self, coordinator: Coordinator, parallel: int, interrupts: Interrupts) -> None:
-        super().__init__()  # With no metric, since a trial may end before its first report.
-        self.coordinator, self.parallel = coordinator, parallel
-        self.interrupts = interrupts
+class _Dispatcher(tune.Callback):
+    """Carries Tune's events to the coordinator, and stops the sweep when it must."""
+
+    def __init__(self, coordinator: Coordinator, placement: Placement, signals: Interrupts) -> None:
+        self.coordinator, self.placement, self.signals = coordinator, placement, signals
+        self.room = placement.parallel  # Less while nodes are lost.
         self.running: dict[str, str] = {}  # Job ids, by Tune's trial id.
-        self.fault: str | None = None
+        self.begun: set[str] = set()  # Those of Tune's trials that have a worker.
+        self.fault: Exception | None = None
+        self._cautions: set[str] = set()
+        self._counted, self._deadline = time.monotonic(), math.inf
+
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self.fault) or self.signals.is_pending() or self.coordinator.seconds_left <= 0
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.fault = self.fault or error
 
     def suggest(self, trial_id: str) -> Any:
         # Deciding only for a free worker lets each decision use the latest results.
-        if len(self.running) >= self.parallel:
-            return None
-        entry = self.coordinator.next_job()
-        if entry is None:
-            return None if self.running else Searcher.FINISHED
-        self.running[trial_id] = entry.id
-        folder = self.coordinator.ledger.job_folder(entry.id).absolute()
-        return {"job": json.dumps(entry.job), "folder": str(folder)}
+        with self._noting_faults():
+            if len(self.running) < self.room and not self.is_stopping:
+                if entry := self.coordinator.next_job():
+                    self.running[trial_id] = entry.id
+                    folder = self.coordinator.ledger.job_folder(entry.id).absolute()
+                    return {"job": json.dumps(entry.job), "folder": str(folder)}
+                return None if self.running else Searcher.FINISHED
+        if not self.running and self.is_stopping:
+            return Searcher.FINISHED
+        return None
 
-    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        if "halt" in result:
-            self.fault = result["halt"]
-            self.running.pop(trial_id, None)
-        elif "progress" in result:
-            curve = Outcome.model_validate_json(result["progress"]).curve
-            self.coordinator.report(self.running[trial_id], curve)
+    def on_trial_start(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
+        self.begun.add(trial.trial_id)
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Trial, result: dict[str, Any], **info: Any
+    ) -> None:
+        job_id = self.running[trial.trial_id]
+        with self._noting_faults():
+            if "halt" in result:
+                raise OSError(result["halt"])
+            if "progress" in result:
+                curve = Outcome.model_validate_json(result["progress"]).curve
+                self.coordinator.report(job_id, curve)
+            elif "incident" in result:
+                self.coordinator.note_incident(job_id, result["incident"])
+            elif "caution" in result and result["caution"] not in self._cautions:
+                self._cautions.add(result["caution"])
+                warn(result["caution"])
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
+        job_id = self.running.pop(trial.trial_id)
+        self.begun.discard(trial.trial_id)
+        with self._noting_faults():
+            # A worker that was told to stop, or that the same signal ended, has not failed.
+            if not self.coordinator.collect(job_id) and not self.is_stopping:
+                self.coordinator.lose(job_id, self._cause_of_loss(job_id, trial))
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
+        self.on_trial_complete(iteration, trials, trial)
+
+    def _cause_of_loss(self, job_id: str, trial: Trial) -> str:
+        stack = self.coordinator.ledger.job_folder(job_id) / STACK
+        if stack.exists() and stack.stat().st_size:
+            limit = self.coordinator.config.resources.hang_timeout
+            return f"it hung: no batch ended in {limit:g} s (resources.hang_timeout). See {STACK}"
+        error = trial.get_error()
+        if isinstance(error, ray.exceptions.OutOfMemoryError) or "low on memory" in str(error):
+            return "Ray ended its worker, since the node was out of memory"
+        if "node has died" in str(error) or "node was terminated" in str(error):
+            return "its node was lost"
+        return "its worker process died, which most often means that memory ran out"
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if len(trials) > 2 * _TRIALS_REMEMBERED:  # Tune goes through this list at every step.
+            old = trials[:-_TRIALS_REMEMBERED]
+            trials[: len(old)] = [trial for trial in old if not trial.is_finished()]
+        if self.is_stopping:
+            self._wind_down()
+        elif time.monotonic() > self._counted + _CENSUS_SECONDS:
+            self._count_nodes()
+
+    def _count_nodes(self) -> None:
+        self._counted, before = time.monotonic(), self.room
+        self.room = min(self.placement.parallel, sum(map(self.placement.fits_on, live_nodes())))
+        if not self.room:
+            self.fault = OSError("Ray has lost every node that can hold a trial")
+        elif self.room < before:
+            warn(f"Ray has lost a node. The rest have room for {self.room} trial(s) at a time.")
+
+    def _wind_down(self) -> None:
+        """Running jobs save a checkpoint, and stay in the ledger to resume."""
+        if self._deadline == math.inf:
+            self.coordinator.ledger.lease.announce_closing()
+            patient = self.signals.is_pending() and not self.signals.is_ctrl_c()
+            self._deadline = time.monotonic() + (
+                _GRACE_SECONDS if patient else _PROMPT_GRACE_SECONDS
+            )
+        if not self.begun or time.monotonic() > self._deadline:
+            raise _Stop
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its callbacks and its searcher, for a restore that is never asked for."""
+        return {}
+
+
+class _LedgerSearcher(Searcher):
+    def __init__(self, dispatcher: _Dispatcher) -> None:
+        super().__init__()  # With no metric, since a trial may end before its first report.
+        self.dispatcher = dispatcher
+
+    def suggest(self, trial_id: str) -> Any:
+        return self.dispatcher.suggest(trial_id)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        self.interrupts.check()  # A worker that the same signal ended has not failed.
-        if job_id := self.running.pop(trial_id, None):
-            self.coordinator.collect(job_id, _CRASH)
-
-    def check(self) -> None:
-        """Raise whatever should stop the sweep. Its running jobs stay in the ledger to resume."""
-        self.interrupts.check()
-        if self.fault:
-            raise OSError(f"{self.fault}\nThe sweep has stopped. Run it again to go on.")
-        if self.coordinator.seconds_left <= 0:
-            raise _OutOfTime
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Tune pickles its searcher for a restore that is never asked for."""
-        return {}
-
-
-class _Watch(tune.Callback):
-    def __init__(self, searcher: _LedgerSearcher) -> None:
-        self.searcher = searcher
-
-    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
-        self.searcher.check()
+        """The dispatcher hears of it as a callback, which is also told the cause."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
+
+
+@contextmanager
+def _ray_for(coordinator: Coordinator, data: Dataset, placement: Placement) -> Iterator[str]:
+    """Yield a scratch folder for Tune, which every worker must be able to see."""
+    if address := coordinator.config.resources.ray_address:
+        scratch = coordinator.ledger.folder.absolute() / ".tune"
+        try:
+            with joined_ray(address):
+                nodes = [node for node in live_nodes() if placement.fits_on(node)]
+                rows = (
+                    row for part in (data.train, data.dev, *data.tests.values()) for row in part
+                )
+                files = {cached.file for row in rows for cached in row.features.values()}
+                check_nodes(nodes, scratch.parent, files)
+                free = ray.available_resources()
+                if free.get("CPU", 0) < placement.threads or free.get("GPU", 0) < placement.gpus:
+                    warn("other work fills the cluster. The sweep starts when a trial has room.")
+                yield str(scratch)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    else:
+        gpus = torch.cuda.device_count() if placement.gpus else 0
+        with local_ray(placement.parallel * placement.threads, gpus, placement.threads) as folder:
+            yield folder
 
 
 def drive(coordinator: Coordinator, data: Dataset, placement: Placement) -> None:
     """Run jobs until the coordinator has none left or no time, or a signal raises `Interrupted`."""
-    parallel, threads = placement.parallel, placement.threads
-    gpus = torch.cuda.device_count() if placement.gpus else 0
-    with warnings.catch_warnings(), suppress(_OutOfTime):
+    lease, resources = coordinator.ledger.lease, coordinator.config.resources
+    orders = Orders(data, placement, resources, pack_blocks(), lease.note_path, lease.token)
+    with warnings.catch_warnings(), Interrupts() as signals:
         warnings.filterwarnings("ignore", module=r"ray\b")
-        with Interrupts() as interrupts, local_ray(parallel * threads, gpus, threads) as scratch:
-            interrupts.defer()
-            searcher = _LedgerSearcher(coordinator, parallel, interrupts)
-            trainable = tune.with_parameters(
-                run_trial, data=data, placement=placement, blocks=pack_blocks()
-            )
+        dispatcher = _Dispatcher(coordinator, placement, signals)
+        with suppress(_Stop), _ray_for(coordinator, data, placement) as scratch:
+            signals.defer()
+            trainable = tune.with_parameters(run_trial, orders=orders)
             tune.Tuner(
-                tune.with_resources(trainable, {"cpu": threads, "gpu": placement.gpus}),
+                tune.with_resources(trainable, {"cpu": placement.threads, "gpu": placement.gpus}),
                 tune_config=tune.TuneConfig(
-                    search_alg=searcher,
+                    search_alg=_LedgerSearcher(dispatcher),
                     num_samples=-1,
-                    max_concurrent_trials=parallel,
+                    max_concurrent_trials=placement.parallel,
                     reuse_actors=True,
                     trial_dirname_creator=lambda trial: trial.trial_id,
                 ),
                 run_config=tune.RunConfig(
-                    name="tune", storage_path=scratch, verbose=0, callbacks=[_Watch(searcher)]
+                    name="tune", storage_path=scratch, verbose=0, callbacks=[dispatcher]
                 ),
             ).fit()
+    if dispatcher.fault:
+        raise dispatcher.fault

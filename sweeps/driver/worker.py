@@ -1,20 +1,49 @@
 """What runs in a Ray worker."""
 
+import faulthandler
+import math
+import socket
 import sys
+import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from errno import ENOMEM
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from ray import cloudpickle, tune
 
 from search_space.plugins.registry import REGISTRATIONS, register_block
 from search_space.storage import write_text
+from sweeps.config.sweep import Resources
+from sweeps.ledger.lease import read_note
 from sweeps.placement import Placement
+from sweeps.provenance import record_attempt
 from trainers.data.dataset import Dataset
 from trainers.training.devices import keep_freed_memory
+from trainers.training.errors import DivergedError
 from trainers.training.job import Job, Outcome
+from trainers.training.oversight import Oversight, Paused
 from trainers.training.run import run_job
+
+STACK = "stack.txt"  # In a job's folder: where a hung worker was stuck.
+_GLANCE_SECONDS = 0.25
+_ALLOCATOR_FAILURE = "can't allocate memory"  # In torch's RuntimeError.
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What all of a run's jobs share."""
+
+    data: Dataset
+    placement: Placement
+    resources: Resources
+    blocks: bytes
+    lease: Path  # The driver's note.
+    token: str
 
 
 def pack_blocks() -> bytes:
@@ -31,26 +60,93 @@ def pack_blocks() -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def run_trial(config: dict[str, Any], data: Dataset, placement: Placement, blocks: bytes) -> None:
-    """Run one job, and publish its outcome in its folder even if it fails."""
-    folder = Path(config["folder"])
-    torch.set_num_threads(placement.threads)
-    keep_freed_memory()
+class _Pulse:
+    """Called at each batch. It says whether to stop, and keeps the watchdog from ending us.
+
+    The watchdog is a thread in C, so it also ends a worker that hangs with Python's lock held.
+    """
+
+    def __init__(self, orders: Orders, stack: IO[str]) -> None:
+        self.orders, self.stack, self._glanced = orders, stack, -math.inf
+
+    def __call__(self) -> bool:
+        if time.monotonic() - self._glanced < _GLANCE_SECONDS:
+            return False
+        self._glanced, orders = time.monotonic(), self.orders
+        faulthandler.dump_traceback_later(orders.resources.hang_timeout, file=self.stack, exit=True)
+        note = read_note(orders.lease)
+        return bool(note) and (note["closing"] or note["token"] != orders.token)
+
+
+@contextmanager
+def _watched(orders: Orders, folder: Path) -> Iterator[_Pulse]:
+    if not orders.lease.exists():
+        raise OSError(f"node {socket.gethostname()} cannot see {orders.lease.parent}")
+    folder.mkdir(parents=True, exist_ok=True)
     try:
-        for block in cloudpickle.loads(blocks):
+        with (folder / STACK).open("w") as stack:
+            yield _Pulse(orders, stack)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+        (folder / STACK).unlink(missing_ok=True)
+
+
+def _device(placement: Placement) -> torch.device:
+    if placement.gpus and not torch.cuda.is_available():
+        where = socket.gethostname()
+        tune.report({"caution": f"torch sees no GPU on {where}, so its trials run on the CPU"})
+        return torch.device("cpu")
+    return torch.device(placement.device)
+
+
+def _train(job: str, folder: Path, orders: Orders) -> None:
+    with _watched(orders, folder) as pulse:
+        if pulse():
+            return
+        device = _device(orders.placement)
+        record_attempt(folder, device)
+        for block in cloudpickle.loads(orders.blocks):
             register_block(**vars(block))
         run_job(
-            Job.model_validate_json(config["job"]),
-            data,
+            Job.model_validate_json(job),
+            orders.data,
             folder,
-            torch.device(placement.device),
+            device,
             lambda curve: tune.report({"progress": Outcome(curve=tuple(curve)).model_dump_json()}),
+            Oversight(
+                orders.resources.checkpoint_every,
+                pulse,
+                lambda damage: tune.report({"incident": damage}),
+            ),
         )
+
+
+def _describe(error: Exception) -> str:
+    text = f"{type(error).__name__}: {error}"
+    exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError | OSError)
+    if exhausted or _ALLOCATOR_FAILURE in text:
+        return f"out of memory. Lower train.batch_seconds or resources.parallel. {text}"
+    return text
+
+
+def run_trial(config: dict[str, Any], orders: Orders) -> None:
+    """Run one job, and publish its outcome in its folder even if it fails."""
+    folder = Path(config["folder"])
+    torch.set_num_threads(orders.placement.threads)
+    keep_freed_memory()
+    try:
+        try:
+            with suppress(Paused):
+                _train(config["job"], folder, orders)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno != ENOMEM:
+                raise
+            write_text(folder / "traceback.txt", traceback.format_exc())
+            Outcome(error=_describe(error)).publish(folder)
+            if not isinstance(error, DivergedError):
+                # Tune then replaces this worker, whose memory or CUDA context may be spoilt.
+                raise RuntimeError("the trial failed") from None
     except OSError as error:
         # A full disk or a lost cache would fail every trial alike, and is no verdict on this one.
         tune.report({"halt": str(error)})
-    except Exception as error:
-        write_text(folder / "traceback.txt", traceback.format_exc())
-        Outcome(error=f"{type(error).__name__}: {error}").publish(folder)
-    finally:
-        torch.cuda.empty_cache()  # Other workers share the GPU.
+    torch.cuda.empty_cache()  # Other workers share the GPU.

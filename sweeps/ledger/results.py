@@ -43,6 +43,8 @@ class Results:
     facts: dict[str, Any] = field(repr=False)
     entries: Sequence[Entry] = field(repr=False)
     status: Literal["running", "interrupted", "finished"]
+    # For observers: the entry that differs from the snapshot before, if one does.
+    changed: Entry | None = field(default=None, repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -211,7 +213,18 @@ class Results:
             rows["comparisons"] = list(map(asdict, self.compared))
             head["caveats"] = caveats(self.facts)
         head |= {"confirmed": bool(self.confirmed), "audio_seconds": self.audio_seconds}
-        return head | {"data": self.facts["data"]} | rows
+        head |= {"data": self.facts["data"], "incidents": self.facts.get("incidents", [])}
+        return head | {"provenance": self.provenance()} | rows
+
+    def provenance(self) -> dict[str, Any]:
+        """What it takes to run the sweep again. `runs` has an item for each start."""
+        fingerprint = self.facts.get("fingerprint", {}) | {"tests": self.facts.get("tests", {})}
+        return {
+            "config": self.facts["config"],
+            "fingerprint": fingerprint,
+            "seeds": sorted({entry.job["seed"] for entry in self.entries}),
+            "runs": self.facts.get("runs", []),
+        }
 
     @property
     def trials(self) -> "pd.DataFrame":
@@ -297,13 +310,12 @@ def _frame(rows: list[dict[str, Any]], columns: list[str]) -> "pd.DataFrame":
 def load_results(folder: str | os.PathLike[str]) -> Results:
     """Read a sweep folder, which may be running, interrupted, or copied from another machine."""
     ledger = Ledger(Path(folder))
-    facts = ledger.facts()
+    # The lease is looked at before the rest is read, so a sweep that ends meanwhile is not
+    # mistaken for an interrupted one.
+    driven = ledger.path.is_file() and ledger.lease.is_held()
+    facts, entries = ledger.read()
     if not facts:
         raise InputError(f"{folder}: this sweep has not started. Run it first.")
-    # The lock is looked at before the rest is read, so a sweep that ends meanwhile is not
-    # mistaken for an interrupted one.
-    driven = ledger.has_driver()
-    facts, entries = ledger.facts(), ledger.entries()
     if facts["ending"]:
         return Results(ledger.folder, facts, entries, "finished")
     return Results(ledger.folder, facts, entries, "running" if driven else "interrupted")

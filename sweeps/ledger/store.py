@@ -9,22 +9,23 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import filelock
+from pydantic_core import from_json
 
 from search_space.inputs.errors import InputError
 from search_space.specs.architecture import Architecture
 from sweeps.config.costs import Costs
+from sweeps.ledger.lease import HeldError, Lease
+from sweeps.ledger.snapshot import snapshot
 from trainers.training.job import Job, Outcome
 
 FORMAT = 1
 RESOLVED_CONFIG = "resolved.yaml"  # Beside the ledger: the sweep file with everything spelled out.
-_BUSY_SECONDS = 600  # Outwait a reader, rather than lose a trial.
-_LOCK_SECONDS = 2  # Long enough for a reader's glance at the lock to pass.
+_BUSY_SECONDS = 600  # Outwait another program that reads the file, rather than lose a trial.
 
 _SCHEMA = f"""
 BEGIN;
@@ -69,6 +70,7 @@ class Entry:
     outcome: Outcome  # While it runs, the curve so far.
     started: float
     ended: float | None
+    model: str  # See `model_of`.
 
     @property
     def is_searched(self) -> bool:
@@ -79,10 +81,6 @@ class Entry:
     def is_repeat(self) -> bool:
         return self.job["purpose"] == "confirmation"
 
-    @property
-    def model(self) -> str:
-        return _model_key(self.architecture_id, self.job["architecture"]["train"])
-
     def errors_after(self, epochs: int, metric: str) -> dict[str, float]:
         """Dev's `wer` or `cer`, by mode."""
         return {m: getattr(s, metric) for m, s in self.outcome.curve[epochs - 1].dev.items()}
@@ -92,42 +90,46 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.path = folder / "ledger.sqlite"
-        self._lock_path = folder / "driver.lock"
+        self.lease = Lease(folder / "driver.lock")
 
     def job_folder(self, job_id: str) -> Path:
         return self.folder / "jobs" / job_id
 
     @contextmanager
     def driving(self) -> Iterator[None]:
-        """Be the one writer. The operating system frees the lock of a driver that dies."""
+        """Be the one writer."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            held = filelock.FileLock(self._lock_path).acquire(timeout=_LOCK_SECONDS)
-        except filelock.Timeout:
-            raise InputError(
-                f"{self.folder}: another process is running this sweep. Wait for it, stop it, "
-                "or choose another --out."
-            ) from None
-        with held:
-            with closing(sqlite3.connect(self.path, timeout=_BUSY_SECONDS)) as database:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self.lease.holding())
+            except HeldError as holder:
+                raise InputError(
+                    f"{self.folder}: {holder} is running this sweep. Wait for it, stop it, or "
+                    "choose another --out."
+                ) from None
+            with self._writing() as database:
                 if self._format_of(database) == 0:
                     database.executescript(_SCHEMA)
             yield
 
-    def has_driver(self) -> bool:
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        """One transaction."""
+        self.lease.check()
         try:
-            with filelock.FileLock(self._lock_path).acquire(timeout=0.1):
-                return False
-        except filelock.Timeout:
-            return True
-        except OSError:  # A read-only copy, where no driver can be.
-            return False
+            with closing(sqlite3.connect(self.path, timeout=_BUSY_SECONDS)) as database, database:
+                yield database
+        except sqlite3.OperationalError as error:
+            raise OSError(f"{self.path}: {error}") from error
+
+    def _unreadable(self, error: Exception) -> InputError:
+        return InputError(f"{self.path}: cannot be read as a ledger ({error})")
 
     def _format_of(self, database: sqlite3.Connection) -> int:
         try:
             (version,) = database.execute("PRAGMA user_version").fetchone()
         except sqlite3.DatabaseError as error:
-            raise InputError(f"{self.path}: cannot be read as a ledger ({error})") from error
+            raise self._unreadable(error) from error
         if version > FORMAT:
             raise InputError(
                 f"{self.path}: has format {version}, and this release reads up to {FORMAT}. "
@@ -135,66 +137,70 @@ class Ledger:
             )
         return version
 
-    def _execute(self, statement: str, *rows: tuple[object, ...]) -> list[Any]:
-        """Run a statement once, or once per row of values, in one transaction."""
+    def read(self) -> tuple[dict[str, Any], list[Entry]]:
+        """The facts and the entries, as they were at one moment. It never holds the driver up."""
         if self.path.is_file():
-            with closing(sqlite3.connect(self.path, timeout=_BUSY_SECONDS)) as database, database:
+            with snapshot(self.path) as database:
                 if self._format_of(database):
-                    return [hit for row in rows or [()] for hit in database.execute(statement, row)]
+                    try:
+                        facts = database.execute("SELECT * FROM facts").fetchall()
+                        rows = database.execute("SELECT * FROM jobs ORDER BY number").fetchall()
+                    except sqlite3.DatabaseError as error:
+                        raise self._unreadable(error) from error
+                    return {k: json.loads(v) for k, v in facts}, [_entry(*row) for row in rows]
         raise InputError(f"{self.folder}: not a sweep folder (it has no {self.path.name})")
-
-    def facts(self) -> dict[str, Any]:
-        return {key: json.loads(value) for key, value in self._execute("SELECT * FROM facts")}
 
     def note(self, facts: Mapping[str, Any]) -> None:
         rows = [(key, json.dumps(value)) for key, value in facts.items()]
-        self._execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", *rows)
-
-    def entries(self) -> list[Entry]:
-        return [_entry(*row) for row in self._execute("SELECT * FROM jobs ORDER BY number")]
+        with self._writing() as database:
+            database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
     def add(self, job: Job, costs: Mapping[str, Costs]) -> Entry:
         spec = job.architecture
         names = job.id, spec.id, spec.name
         state = job.model_dump_json(), json.dumps(costs), "running", Outcome().model_dump_json()
         statement = "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)"
-        self._execute(statement, (*names, *state, time.time()))
-        return self._entry(job.id)
+        return self._change(job.id, statement, *names, *state, time.time())
 
     def update(self, entry: Entry, outcome: Outcome, *, ended: bool) -> Entry:
         """Record a running job's progress or its end. A completed or failed one never changes."""
         reached = "completed" if len(outcome.curve) == entry.job["recipe"]["epochs"] else "stopped"
         status = "running" if not ended else "failed" if outcome.error else reached
-        self._execute(
+        return self._change(
+            entry.id,
             "UPDATE jobs SET status = ?, outcome = ?, ended = ? WHERE id = ? AND ended IS NULL",
-            (status, outcome.model_dump_json(), time.time() if ended else None, entry.id),
+            *(status, outcome.model_dump_json(), time.time() if ended else None, entry.id),
         )
-        return self._entry(entry.id)
 
     def promote(self, entry: Entry, epochs: int) -> Entry:
         """Let a stopped job run on to a higher budget."""
-        self._execute(
+        return self._change(
+            entry.id,
             "UPDATE jobs SET status = 'running', job = ?, ended = NULL "
             "WHERE id = ? AND status = 'stopped'",
-            (json.dumps(entry.job | {"epochs": epochs}), entry.id),
+            *(json.dumps(entry.job | {"epochs": epochs}), entry.id),
         )
-        return self._entry(entry.id)
 
-    def _entry(self, job_id: str) -> Entry:
-        return _entry(*self._execute("SELECT * FROM jobs WHERE id = ?", (job_id,))[0])
+    def _change(self, job_id: str, statement: str, *values: object) -> Entry:
+        with self._writing() as database:
+            database.execute(statement, values)
+            row = database.execute("SELECT * FROM jobs WHERE id = ?", (job_id,)).fetchone()
+        return _entry(*row)
 
 
 def _entry(*row: Any) -> Entry:
     number, job_id, architecture_id, name, job, costs, status, outcome, started, ended = row
+    job = from_json(job)
     return Entry(
         number,
         job_id,
         architecture_id,
         name,
-        json.loads(job),
-        json.loads(costs),
+        job,
+        from_json(costs),
         status,
         Outcome.model_validate_json(outcome),
         started,
         ended,
+        _model_key(architecture_id, job["architecture"]["train"]),
     )

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import joblib
 import torch
 
 from search_space.cost import cost
@@ -14,11 +13,13 @@ from search_space.specs.architecture import Architecture
 from search_space.specs.tally import Tally
 from sweeps.config.costs import Prices, describe_costs
 from sweeps.config.sweep import SweepConfig
-from sweeps.placement import Placement, place, trials_per_gpu
+from sweeps.placement import Placement, place, place_on_cluster, trials_per_gpu
 from sweeps.search.coordinator import AnySchedule
+from trainers.cores import usable_cores
 from trainers.data.dataset import Dataset, prepare_data
 from trainers.data.parallel import Progress
 from trainers.models.speed import real_time_factors
+from trainers.training.devices import best_device
 from trainers.training.memory import resident_bytes, training_bytes
 from trainers.training.timing import estimate_seconds
 
@@ -41,21 +42,30 @@ class Plan(ABC):
     @abstractmethod
     def schedule(self, prices: Prices) -> AnySchedule: ...
 
+    @property
+    def _timing_device(self) -> torch.device:
+        """The driver's own, which on a cluster may be unlike the workers'."""
+        return best_device() if self.placement.gpus else torch.device("cpu")
+
     def training_seconds(self, architecture: Architecture) -> float:
         job, threads = self.config.job(architecture, "search"), torch.get_num_threads()
         torch.set_num_threads(self.placement.threads)
         try:
-            return estimate_seconds(job, self.data, torch.device(self.placement.device))
+            return estimate_seconds(job, self.data, self._timing_device)
         finally:
             torch.set_num_threads(threads)
 
     def measure_times(self, architectures: Sequence[Architecture]) -> list[float]:
-        device = torch.device(self.placement.device)
-        return real_time_factors(architectures, self.prices.seconds, device)
+        return real_time_factors(architectures, self.prices.seconds, self._timing_device)
 
 
 def _place(config: SweepConfig, jobs: int, per_gpu: int = 1) -> Placement:
-    return place(config.resources, jobs, joblib.cpu_count(), torch.cuda.device_count(), per_gpu)
+    if address := config.resources.ray_address:
+        from sweeps.driver.cluster import joined_ray, live_nodes  # Ray is slow to import.
+
+        with joined_ray(address):
+            return place_on_cluster(config.resources, jobs, live_nodes())
+    return place(config.resources, jobs, usable_cores(), torch.cuda.device_count(), per_gpu)
 
 
 def read_data(config: SweepConfig, jobs: int, progress: Progress) -> Dataset:
@@ -72,8 +82,8 @@ def place_jobs(
     config: SweepConfig, jobs: int, data: Dataset, typical: Callable[[], Sequence[Architecture]]
 ) -> Placement:
     """A GPU is shared by the largest typical trial's needs. A larger one splits its batches."""
-    placement = _place(config, jobs)
-    if not placement.gpus or config.resources.parallel or config.resources.gpus_per_trial:
+    placement, asked = _place(config, jobs), config.resources
+    if not placement.gpus or asked.parallel or asked.gpus_per_trial or asked.ray_address:
         return placement
     longest = max(example.seconds for example in data.train)
 

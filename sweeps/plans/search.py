@@ -3,6 +3,7 @@
 import math
 import random
 import statistics
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +11,6 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any
 
-import joblib
 import numpy as np
 from scipy.optimize import nnls
 
@@ -114,7 +114,7 @@ def _with_time_forecast(plan: SearchPlan) -> Prices:
 
 def plan_search(config: SweepConfig, progress: Progress) -> SearchPlan:
     earlier = earlier_observations(config.search.warm_start, config.objectives[0])
-    trials = joblib.cpu_count() if (most := config.search.max_trials) is None else most
+    trials = config.search.max_trials if config.search.max_trials is not None else sys.maxsize
     jobs = max(trials + len(config.baselines), config.confirm.seeds)
     data = read_data(config, jobs, progress)
     head_for = partial(config.train.head_for, tokens=len(data.tokens))

@@ -1,22 +1,29 @@
 """Handing out jobs and recording their ends. Starting, resuming and extending are all this."""
 
+import json
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from search_space.inputs.errors import warn
 from search_space.specs.architecture import Architecture
 from search_space.specs.files import load_architecture
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import Entry, Ledger
+from sweeps.search.pruning import Pruner
 from sweeps.search.schedule import Schedule
 from sweeps.search.variants import AblationSchedule
 from trainers.training.job import Epoch, Job, Outcome
+from trainers.training.oversight import CHECKPOINT
 
 AnySchedule = Schedule | AblationSchedule
 Observer = Callable[[Results], None]  # Given a new snapshot after each change to the ledger.
 Timer = Callable[[Sequence[Architecture]], Sequence[float]]  # Measures real-time factors.
 
 _CLOSING_SECONDS = 10  # Of `search.max_time`, to stop Ray and bring MLflow up to date.
+MOST_LOSSES = 3  # Of a job's worker, with no checkpoint in between, before the job has failed.
+FIRST_FAILURES = 5  # With no success, after which a run starts no more jobs.
 
 
 class Coordinator:
@@ -32,13 +39,18 @@ class Coordinator:
     ) -> None:
         self.schedule, self.ledger, self.config = schedule, ledger, schedule.config
         self.clock, self.observers, self.timer = clock, observers, timer
-        self._entries = {entry.id: entry for entry in ledger.entries()}
+        facts, entries = ledger.read()
+        self._entries = {entry.id: entry for entry in entries}
         has_results = any(entry.status == "completed" for entry in self._entries.values())
-        ledger.note(schedule.facts(ledger.facts(), has_results))
-        self._facts = ledger.facts()
+        current = schedule.facts(facts, has_results)
+        ledger.note(current)
+        self._facts = facts | json.loads(json.dumps(current))
         self._spent_before = self._facts.get("seconds", 0.0)
         self._waiting: list[Entry] = []
         self._stalled = False  # Nothing can start until a job ends.
+        self._losses: dict[str, list[int]] = {}  # By job, its checkpoint's time at each.
+        self._errors: list[str] | None = []  # Of this run's jobs, until one succeeds.
+        self._pruner, self._unpruned = Pruner(ledger), 0
         for entry in list(self._entries.values()):
             if entry.status != "running":
                 continue
@@ -54,15 +66,19 @@ class Coordinator:
         allowed = self.config.search.max_time or math.inf
         return allowed - _CLOSING_SECONDS - self._spent_before - self.clock()
 
+    @property
+    def _gave_up(self) -> bool:
+        return len(self._errors or ()) >= FIRST_FAILURES
+
     def has_work(self) -> bool:
         """Whether a job is waiting. If none is and the budget allows, record a new one."""
-        if self.seconds_left <= 0:
+        if self.seconds_left <= 0 or self._gave_up:
             return False
         if not self._waiting and not self._stalled:
             if entry := self._record_next():
                 self._entries[entry.id] = entry
                 self._waiting.append(entry)
-                self._notify()
+                self._notify(entry)
                 self.schedule.look_ahead(self._results)
             self._stalled = entry is None
         return bool(self._waiting)
@@ -71,11 +87,12 @@ class Coordinator:
         step = self.schedule.search_step(self._results, self.seconds_left)
         if isinstance(step, tuple):
             return self.ledger.promote(*step)
-        searching = any(e.status == "running" and not e.is_repeat for e in self._entries.values())
-        if step is None and not searching:
-            if not any(entry.status == "running" for entry in self._entries.values()):
+        if step is None:
+            running = [entry for entry in self._entries.values() if entry.status == "running"]
+            if not running:
                 self._measure_times()
-            step = self.schedule.confirmation_step(self._results, self.seconds_left)
+            if all(entry.is_repeat for entry in running):
+                step = self.schedule.confirmation_step(self._results, self.seconds_left)
         if isinstance(step, Job):
             return self.ledger.add(step, self.schedule.prices.by_mode(step.architecture))
         return None
@@ -105,38 +122,73 @@ class Coordinator:
         outcome = Outcome.read(self.ledger.job_folder(entry.id))
         return outcome if outcome and outcome.ends(entry.job["epochs"]) else None
 
-    def collect(self, job_id: str, crash: str) -> None:
-        """Record a job's end: the outcome that it published, or else a failure with `crash`."""
-        entry = self._entries[job_id]
-        outcome = self._published(entry)
-        if outcome is None or outcome.error:
-            outcome = Outcome(curve=entry.outcome.curve, error=outcome.error if outcome else crash)
+    def collect(self, job_id: str) -> bool:
+        """Record a job's end, if it has published one."""
+        if outcome := self._published(self._entries[job_id]):
+            self._end(job_id, outcome)
+        return outcome is not None
+
+    def lose(self, job_id: str, cause: str) -> None:
+        """Its worker is gone. Hand the job out again, unless that keeps happening at one place."""
+        checkpoint = self.ledger.job_folder(job_id) / CHECKPOINT
+        place = checkpoint.stat().st_mtime_ns if checkpoint.exists() else 0
+        losses = self._losses.setdefault(job_id, [])
+        losses.append(place)
+        if losses.count(place) < MOST_LOSSES:
+            self.note_incident(job_id, f"{cause}. It goes on from its last checkpoint.")
+            self._waiting.insert(0, self._entries[job_id])
+        else:
+            self._end(job_id, Outcome(error=f"{cause} ({MOST_LOSSES} times in a row)"))
+
+    def note_incident(self, job_id: str, text: str) -> None:
+        """Something that cost a trial time, and that it has survived."""
+        trial = self._entries[job_id].number
+        incident = {"time": time.time(), "trial": trial, "job": job_id, "text": text}
+        self._note({"incidents": [*self._facts.get("incidents", ()), incident]})
+        warn(f"trial {trial}: {text}")
+
+    def _end(self, job_id: str, outcome: Outcome) -> None:
+        if not outcome.error:
+            self._errors = None
+        else:
+            outcome = Outcome(curve=self._entries[job_id].outcome.curve, error=outcome.error)
+            if self._errors is not None:
+                self._errors.append(str(outcome.error))
         self._stalled = False
         self._record(job_id, outcome, ended=True)
+        self._pruner.holders.add(job_id)
+        self._unpruned += 1
+        if self._unpruned > len(self._entries) // 20:  # It ranks every trial.
+            self._unpruned = 0
+            self._pruner.prune(self._results)
 
     def finish(self) -> Results:
         """Jobs that `search.max_time` cut off stay in the ledger, and go on if it is raised."""
         cut_off = any(entry.status == "running" for entry in self._entries.values())
-        if cut_off and self.seconds_left > 0:
+        if cut_off and self.seconds_left > 0 and not self._gave_up:
             raise RuntimeError("Ray stopped before every trial had ended. Run the sweep again.")
         self._measure_times()
-        self._note({"ending": self.schedule.ending(self._results)})
+        self._pruner.prune(self._results)
+        ending = self.schedule.ending(self._results)
+        if self._errors and self._gave_up:
+            ending = f"the first {len(self._errors)} trials all failed: {self._errors[0]}"
+        self._note({"ending": ending, "gave_up": self._gave_up})
         return self._notify()
 
     def _record(self, job_id: str, outcome: Outcome, *, ended: bool) -> None:
         self._entries[job_id] = self.ledger.update(self._entries[job_id], outcome, ended=ended)
         self._note({})
-        self._notify()
+        self._notify(self._entries[job_id])
 
     def _note(self, facts: dict[str, Any]) -> None:
         facts = facts | {"seconds": self._spent_before + self.clock()}
         self.ledger.note(facts)
         self._facts = self._facts | facts
 
-    def _notify(self) -> Results:
+    def _notify(self, changed: Entry | None = None) -> Results:
         entries, ended = list(self._entries.values()), self._facts["ending"]
         self._results = Results(
-            self.ledger.folder, self._facts, entries, "finished" if ended else "running"
+            self.ledger.folder, self._facts, entries, "finished" if ended else "running", changed
         )
         for observer in self.observers:
             observer(self._results)

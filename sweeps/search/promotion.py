@@ -1,17 +1,23 @@
 """Early stopping: which stopped trials have earned the next rung."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import Entry
 from sweeps.stats.fronts import standing
 
+Promotion = tuple[Entry, int]  # With its new budget.
+
 _KEEP_ONE_IN = 3
 
 
 def promotions(
-    results: Results, budgets: Sequence[int], *, closing: bool
-) -> Iterator[tuple[Entry, int]]:
+    results: Results,
+    budgets: Sequence[int],
+    *,
+    closing: bool,
+    allows: Callable[[Promotion], bool] = lambda promotion: True,
+) -> Iterator[Promotion]:
     """Yield trials with their next budget, the furthest advanced and the most deserving first.
 
     A trial is compared with all others as they were after as many epochs, by non-dominated rank
@@ -22,11 +28,11 @@ def promotions(
     trials = [entry for entry in results.entries if entry.is_searched]
     for rung in sorted({e.job["epochs"] for e in trials if e.status == "stopped"}, reverse=True):
         budget = min(budget for budget in budgets if budget > rung)
-        ranked = _ranked(results, rung)
         waiting = [e for e in trials if e.status == "stopped" and e.job["epochs"] == rung]
         if rung not in budgets:  # The rungs have been changed since these stopped.
-            yield from ((entry, budget) for entry in waiting)
+            yield from filter(allows, ((entry, budget) for entry in waiting))
             continue
+        ranked = ranked_at(results, rung)
         places = len(ranked) // _KEEP_ONE_IN
         free = places - sum(entry.job["epochs"] > rung for entry in trials)
         settled = closing and not any(
@@ -34,11 +40,13 @@ def promotions(
         )
         by_id = {entry.id: entry for entry in waiting}
         for place, (job, rank) in enumerate(ranked.items()):
-            if job in by_id and ((place < places and free > 0) or (settled and rank == 0)):
+            due = (place < places and free > 0) or (settled and rank == 0)
+            if due and job in by_id and allows((by_id[job], budget)):
+                free -= 1
                 yield by_id[job], budget
 
 
-def _ranked(results: Results, rung: int) -> dict[str, int]:
+def ranked_at(results: Results, rung: int) -> dict[str, int]:
     """The rank of each trial that has reached the rung, by job, from the best down."""
     error, *costs = results.objectives
     points = [

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from operator import mul
 from typing import Any
 
@@ -17,20 +17,21 @@ from sweeps.search.finalists import finalists, missing_seeds
 from sweeps.search.forecast import Forecast
 from sweeps.search.lookahead import Lookahead
 from sweeps.search.observations import candidate_of, observe
-from sweeps.search.promotion import promotions
+from sweeps.search.promotion import Promotion, promotions
 from sweeps.search.strategy import Strategy
 from trainers.training.job import Job
-
-Promotion = tuple[Entry, int]  # With its new budget.
 
 # The most of `search.max_time` that is kept back from new trials, and from promotions.
 _CLOSING_SHARE = 0.7
 _CONFIRMING_SHARE = 0.55
 _TIMING_PASSES = 15  # What measuring a real-time factor takes, with building the model.
+# Ranking every trial at every step would slow a large sweep down. So one review serves a further
+# step for each this many trials.
+_TRIALS_PER_STEP = 100
 
 
 class Schedule:
-    """It holds no state that the ledger does not, but for a proposal made ahead of time."""
+    """It holds no state that the ledger does not, but for decisions made ahead of time."""
 
     def __init__(
         self,
@@ -50,6 +51,8 @@ class Schedule:
         strategy = Strategy(config.search.strategy, domain, config.seed)
         self._lookahead = Lookahead(strategy, threaded=threaded)
         self._candidates: dict[str, Candidate] = {}
+        self._review: _Review | None = None
+        self._counted, self._searched = 0, 0
         self.exhausted = False
 
     def _costs(self, architecture: Architecture) -> tuple[float, ...]:
@@ -84,37 +87,48 @@ class Schedule:
         return ending
 
     def has_trials_left(self, results: Results) -> bool:
-        most, done = self.config.search.max_trials, sum(e.is_searched for e in results.entries)
-        return not self.exhausted and (most is None or done < most)
+        self._searched += sum(entry.is_searched for entry in results.entries[self._counted :])
+        most, self._counted = self.config.search.max_trials, len(results.entries)
+        return not self.exhausted and (most is None or self._searched < most)
 
     def look_ahead(self, results: Results) -> None:
-        tried = {entry.model for entry in results.entries}
+        entries = results.entries
         # A proposal that knew of only some baselines could repeat another.
-        if self.has_trials_left(results) and tried >= self._baseline_models.keys():
-            self._lookahead.prepare(self._observations(results))
+        tried = (any(entry.model == model for entry in entries) for model in self._baseline_models)
+        if self.has_trials_left(results) and all(tried):
+            self._lookahead.prepare(partial(self._observations, results))
 
     def search_step(self, results: Results, seconds_left: float) -> Job | Promotion | None:
         """None means that there is nothing to start until a running job ends."""
-        tried = {entry.model: entry for entry in results.entries if not entry.is_repeat}
         for architecture in self.baselines:
-            entry = tried.get(model_of(architecture))
+            model = model_of(architecture)
+            entry = next((e for e in results.entries if e.model == model and not e.is_repeat), None)
             if entry is None:
                 return self.config.job(architecture, "baseline")
             if entry.status == "stopped":
                 return entry, self.budgets[-1]
-        time = _Time(self, results, seconds_left)
-        earned = promotions(results, self.budgets, closing=False)
-        if promotion := next(filter(time.allows_promotion, earned), None):
+        if (review := self._review) and review.steps_left:
+            review.steps_left -= 1
+            if step := self._step(review, results):
+                return step
+        review = self._review = _Review(self, results, seconds_left)
+        if step := self._step(review, results):
+            return step
+        owed = promotions(results, self.budgets, closing=True, allows=review.allows_promotion)
+        self._review = None
+        return next(owed, None)
+
+    def _step(self, review: "_Review", results: Results) -> Job | Promotion | None:
+        if promotion := next(review.earned, None):
             return promotion
-        if self.has_trials_left(results) and time.allows_trial():
-            if candidate := self._lookahead.take(self._observations(results)):
+        if self.has_trials_left(results) and review.allows_trial:
+            if candidate := self._lookahead.take(partial(self._observations, results)):
                 job = self.config.job(
                     candidate.architecture.replace(train=candidate.recipe), "search"
                 )
                 return job.model_copy(update={"epochs": self.budgets[0]})
             self.exhausted = True
-        owed = promotions(results, self.budgets, closing=True)
-        return next(filter(time.allows_promotion, owed), None)
+        return None
 
     def confirmation_step(self, results: Results, seconds_left: float) -> Job | None:
         """A finalist is begun only if all its seeds can end in time, unless none at all can."""
@@ -147,8 +161,8 @@ class Schedule:
         return missing_seeds(results.repeats[entry.model], self.config.seed, self.config.confirm)
 
 
-class _Time:
-    """Whether a search job still leaves time for what must follow it."""
+class _Review:
+    """The promotions that are earned, and whether a job still leaves time for what must follow."""
 
     def __init__(self, schedule: Schedule, results: Results, seconds_left: float) -> None:
         self.schedule, self.results, self.left = schedule, results, seconds_left
@@ -157,6 +171,10 @@ class _Time:
             factors = sum(point.rtf or 0 for point in kept if not point.entry.is_repeat)
             self.left -= _TIMING_PASSES * results.audio_seconds * factors
         self.total, self.full = schedule.config.search.max_time or math.inf, schedule.budgets[-1]
+        self.steps_left = len(results.entries) // _TRIALS_PER_STEP
+        self.earned = promotions(
+            results, schedule.budgets, closing=False, allows=self.allows_promotion
+        )
 
     @cached_property
     def forecast(self) -> Forecast:
@@ -171,6 +189,7 @@ class _Time:
     def _finalists(self) -> list[Entry]:
         return finalists(self.results, self.schedule.config.confirm)
 
+    @cached_property
     def allows_trial(self) -> bool:
         if self.left == math.inf:
             return True

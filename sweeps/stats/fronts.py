@@ -30,7 +30,9 @@ def standing(rows: Rows) -> list[tuple[int, int]]:
 def shortfalls(rows: Rows) -> list[float]:
     """Each row's error over the lowest among the rows that cost no more. It is 1 on the front."""
     values = np.maximum(rows, _LOWEST)
-    return [row[0] / values[(values[:, 1:] <= row[1:]).all(axis=1), 0].min() for row in values]
+    front = values[moocore.is_nondominated(values)]  # The lowest is always on it.
+    affordable = (front[None, :, 1:] <= values[:, None, 1:]).all(axis=2)
+    return (values[:, 0] / np.where(affordable, front[:, 0], np.inf).min(axis=1)).tolist()
 
 
 def hypervolumes(rows: Rows, among: Rows) -> list[float]:

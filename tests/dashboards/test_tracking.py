@@ -18,7 +18,7 @@ from dashboards.tables import to_csv
 from dashboards.tracking import background
 from dashboards.tracking.background import BackgroundMirror
 from dashboards.tracking.mirror import Mirror, MlflowClient
-from dashboards.tracking.store import LocalStore
+from dashboards.tracking.store import Store
 
 SWEEP = {
     "name": "a <b>bold & 'odd' name",
@@ -159,8 +159,8 @@ def test_text_stays_text_in_a_spreadsheet():
 
 def test_the_mirrors_lock_does_not_follow_the_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    store = LocalStore(Path("sweep"))
+    store = Store(Path("sweep"))
     (tmp_path / "sweep").mkdir()
     monkeypatch.chdir(tmp_path / "sweep")
-    with store.lock:
+    with store.lease.holding():
         assert (tmp_path / "sweep" / "mlflow.lock").exists()

@@ -81,7 +81,7 @@ def test_stopping_and_extending_gives_the_same_trials_as_one_run(tmp_path, strat
 def test_an_outcome_published_after_the_driver_died_is_adopted(tmp_path):
     simulate(tmp_path, stop_after=0, search={"trials": 1})
     ledger = Ledger(tmp_path)
-    (entry,) = ledger.entries()
+    (entry,) = ledger.read()[1]
     outcome_of(Job.model_validate(entry.job)).publish(ledger.job_folder(entry.id))
     assert simulate(tmp_path, search={"trials": 1}) == []
     assert set(load_results(tmp_path).trials.status) == {"completed"}

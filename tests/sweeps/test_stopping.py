@@ -187,10 +187,10 @@ def test_a_worker_takes_the_ready_proposal_while_a_newer_one_is_being_made():
         return observations[0]
 
     lookahead = Lookahead(SimpleNamespace(propose=propose), threaded=True)
-    assert lookahead.take(["first"]) == "first"
-    lookahead.prepare(["older"])
+    assert lookahead.take(lambda: ["first"]) == "first"
+    lookahead.prepare(lambda: ["older"])
     lookahead._futures[0].result()
-    lookahead.prepare(["newer"])
+    lookahead.prepare(lambda: ["newer"])
     assert begun.wait(10)
-    assert lookahead.take(["newest"]) == "older"
+    assert lookahead.take(lambda: ["newest"]) == "older"
     release.set()

@@ -1,0 +1,39 @@
+"""Bringing a store level with a sweep that is not running."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from dashboards.tracking.store import Store
+from search_space.inputs.document import Document
+from search_space.inputs.errors import InputError
+from sweeps.config.tracking import Tracking, without_credentials
+from sweeps.ledger.lease import HeldError
+from sweeps.ledger.results import load_results
+
+
+def sync_sweep(folder: str | os.PathLike[str], uri: str | None = None) -> dict[str, Any]:
+    """Mirror a sweep in MLflow: at `uri`, or else where `run` would.
+
+    The sweep's own `tracking.uri` is kept without its credentials. MLFLOW_TRACKING_URI supplies
+    them, if it names the same store.
+    """
+    recorded = load_results(folder).facts.get("tracking_uri")
+    chosen = Document("sync", {"uri": uri}).validate(Tracking).chosen_uri()
+    if recorded and not uri and without_credentials(chosen or "") != recorded:
+        chosen = recorded
+    store = Store(Path(folder), chosen)
+    shown = without_credentials(store.uri)
+    try:
+        with store.lease.holding():
+            results = load_results(folder)
+            mirror = store.open(results)
+            mirror.sync(results)
+    except HeldError as holder:
+        raise InputError(f"{folder}: {holder} is mirroring it, and keeps it up to date") from None
+    except Exception as error:  # Stores, drivers and HTTP clients share no narrower class.
+        raise OSError(
+            f"{shown} cannot be updated ({store.describe(error)}). If it needs a password, give "
+            "the whole URI in MLFLOW_TRACKING_URI."
+        ) from None
+    return {"uri": shown, "runs": len(results.entries), "url": store.link(mirror.page_path)}
