@@ -51,7 +51,7 @@ def train_one(
     """Train into `folder`, on the very utterances that the sweep's trials had. It can resume."""
     inputs = [*config.inputs(), (architecture.frontend, architecture.stem)]
     with showing_progress as progress:
-        data = prepare_data(config.data, config.train, inputs, progress)
+        data = prepare_data(config.data, config.job(architecture, "train").recipe, inputs, progress)
     head = _settle_head(architecture.head, config.train.head_for(architecture, len(data.tokens)))
     job = config.job(architecture.replace(head=head), "train")
     fingerprint = data.fingerprint | {"test": data.test_fingerprint}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,11 @@ class Clip:
     header: Header
     seconds: float
     stamp: str
+
+    def at_speed(self, factor: float) -> "Clip":
+        """On top of any speed that the corpus gives it."""
+        row = replace(self.utterance, speed=self.utterance.speed * factor)
+        return replace(self, utterance=row, seconds=self.seconds / factor)
 
 
 def check_clips(

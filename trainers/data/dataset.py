@@ -1,8 +1,9 @@
 """The prepared data that every job of a sweep shares."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import combinations, islice
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,8 @@ class Example:
 
     utterance: Utterance
     features: Mapping[Frontend, Cached]
+    # For training: its copies at other speeds, of those at which its text fits.
+    perturbed: Mapping[float, "Example"] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float:
@@ -82,6 +85,8 @@ class Dataset:
         """Changes when what is trained on or what steers the search does, not when files move."""
         splits = {"train": self.train, "dev": self.dev}
         by_split = {name: fingerprint_of(examples) for name, examples in splits.items()}
+        if any(speeds := [sorted(example.perturbed) for example in self.train]):
+            by_split["speeds"] = f"{sum(map(len, speeds))} copies ({digest(speeds)})"
         return by_split | {"tokens": self.tokens.fingerprint}
 
 
@@ -111,7 +116,8 @@ def prepare_data(
     """
     frontends = list(dict.fromkeys(frontend for frontend, _ in inputs))
     findings = Findings()
-    sets = _load(config, frontends, progress, findings)
+    folder = config.cache_dir or default_cache_dir()
+    sets, clips = _load(config, frontends, folder, progress, findings)
     for key, examples in sets.items():
         empty = sum(not example.utterance.text for example in examples)
         if empty == len(examples):
@@ -127,7 +133,8 @@ def prepare_data(
         units = units.model_copy(update={"kind": "words"})
     tokens = make_tokens(units, [row.utterance for row in train], findings.caution)
     _report_unseen({"dev": dev, **sets}, tokens, findings)
-    train, left_out = _partition(train, [_fits(row, tokens, recipe, inputs) for row in train])
+    fits = partial(_fits, tokens=tokens, recipe=recipe, inputs=inputs)
+    train, left_out = _partition(train, list(map(fits, train)))
     if left_out:
         problem = (
             f"{len(left_out)} of {len(left_out) + len(train)} training utterances are too short "
@@ -137,6 +144,11 @@ def prepare_data(
         if not train:
             raise InputError(f"{problem}. {cure}")
         findings.caution(f"{problem}, and are left out for every architecture. {cure}")
+    extract = partial(extract_examples, frontends=frontends, folder=folder, progress=progress)
+    for speed in recipe.speed_perturbation:
+        if speed != 1:
+            copies = _at_speed([clips[row.utterance] for row in train], speed, extract, findings)
+            train = _add_copies(train, copies, speed, fits, findings)
     tests = {key.removeprefix("test."): examples for key, examples in sets.items()}
     found = findings.problems, findings.notes, findings.cautions
     return Dataset(train, dev, tests, left_out, tokens, config.normalize_text, *found)
@@ -147,10 +159,13 @@ def _label(key: str) -> str:
 
 
 def _load(
-    config: DataConfig, frontends: Sequence[Frontend], progress: Progress, findings: Findings
-) -> dict[str, list[Example]]:
+    config: DataConfig,
+    frontends: Sequence[Frontend],
+    folder: Path,
+    progress: Progress,
+    findings: Findings,
+) -> tuple[dict[str, list[Example]], dict[Utterance, Clip]]:
     """If a chosen clip will not decode and may be skipped, choose again as if it were not there."""
-    folder = config.cache_dir or default_cache_dir()
     read = read_clips(config, folder, progress, findings)
     while True:
         chosen, notes = select_clips(read, config)
@@ -165,7 +180,8 @@ def _load(
     findings.count_skipped()
     findings.notes += notes + describe_audio(clips, {spec.sample_rate for spec in frontends})
     remaining = iter(examples)
-    return {key: list(islice(remaining, len(part))) for key, part in chosen.items()}
+    sets = {key: list(islice(remaining, len(part))) for key, part in chosen.items()}
+    return sets, {clip.utterance: clip for clip in chosen["train"]}
 
 
 def extract_examples(
@@ -181,6 +197,42 @@ def extract_examples(
             else:
                 own[frontend] = result
     return [Example(clip.utterance, own) for clip, own in zip(clips, features, strict=True)], failed
+
+
+def _at_speed(
+    clips: Sequence[Clip],
+    speed: float,
+    extract: Callable[[Sequence[Clip]], tuple[list[Example], dict[Clip, Problem]]],
+    findings: Findings,
+) -> list[Example | None]:
+    """Resampled, so that pitch changes with tempo. None for one that would be over the limit."""
+    played = [clip.at_speed(speed) for clip in clips]
+    copies, failed = extract(played)
+    # These clips have decoded before, so any other failure is of a file that has changed since.
+    if damaged := [problem for problem in failed.values() if problem.kind != "clip too long"]:
+        findings.problems = damaged
+        raise findings.refusal(can_skip=False)
+    return [None if clip in failed else copy for clip, copy in zip(played, copies, strict=True)]
+
+
+def _add_copies(
+    train: Sequence[Example],
+    copies: Sequence[Example | None],
+    speed: float,
+    fits: Callable[[Example], bool],
+    findings: Findings,
+) -> list[Example]:
+    extended = [
+        replace(row, perturbed={**row.perturbed, speed: copy}) if copy and fits(copy) else row
+        for row, copy in zip(train, copies, strict=True)
+    ]
+    if unfit := sum(speed not in row.perturbed for row in extended):
+        reason = "too short for their transcripts" if speed > 1 else "over the limit on length"
+        findings.notes.append(
+            f"Speed {speed:g} is not drawn for {unfit:,} of {len(train):,} training utterances, "
+            f"which would be {reason}."
+        )
+    return extended
 
 
 def _report_shared(sets: Mapping[str, Sequence[Example]], findings: Findings) -> None:

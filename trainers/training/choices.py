@@ -19,11 +19,12 @@ _TYPES = {
         if Recipe.model_fields[key].annotation is float and key != "outputs_per_second"
     },
     **{f"spec_augment.{key}": field_type(SpecAugment, key) for key in SpecAugment.model_fields},
+    "average_last": field_type(Recipe, "average_last"),
 }
 
 
 # The others decide which utterances and weights a training starts from.
-_RECORDABLE = [*_TYPES, "epochs", "optimizer", "schedule", "precision"]
+_RECORDABLE = [*_TYPES, "epochs", "optimizer", "schedule", "precision", "speed_perturbation"]
 
 
 def _flat(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,7 +58,10 @@ class RecipeChoices(Recipe):
             return validate(data)
         options = {}
         for key, raw in _flat(data).items():
-            if isinstance(raw, list | tuple) or is_range(raw):
+            if key == "speed_perturbation":  # Its list is the value itself.
+                if is_range(raw):
+                    raise FieldError((key,), "expected a list of speeds, such as [0.9, 1.0, 1.1]")
+            elif isinstance(raw, list | tuple) or is_range(raw):
                 if key in _TYPES and (key in data) != ("." in key):
                     options[key] = read_options(raw, _TYPES[key], tuple(key.split(".")))
                 elif key in Recipe.model_fields:
@@ -95,4 +99,10 @@ class RecipeChoices(Recipe):
             known = key in Recipe.model_fields or key.startswith("decoder.")
             cause = fixed if known else unknown("key", key, _RECORDABLE)
             raise InputError(f"train.{key}: {cause}")
-        return Document("train", _with(self.model_dump(), values)).validate(Recipe)
+        recipe = Document("train", _with(self.model_dump(), values)).validate(Recipe)
+        for speed in sorted(set(recipe.speed_perturbation) - {1, *self.speed_perturbation}):
+            raise InputError(
+                f"train.speed_perturbation: one model cannot have a speed ({speed:g}) that the "
+                "`train` section lacks. List the speeds there, and give 1.0 to go without them."
+            )
+        return recipe

@@ -12,6 +12,9 @@ from trainers.training.recipe import Recipe
 
 Purpose = Literal["search", "baseline", "confirmation", "ablation", "train"]
 
+# Ids leave these keys of the recipe out while they have their defaults, so stored ids still hold.
+_ADDED_KEYS = ("speed_perturbation", "average_last")
+
 
 class Job(Record):
     """`epochs` is the budget so far, and no part of the id.
@@ -31,6 +34,9 @@ class Job(Record):
     def id(self) -> str:
         usage = self.architecture.model_dump(include={"mode", "head"})
         rest = self.model_dump(mode="json", exclude={"architecture", "epochs", "analyzed"})
+        for key in _ADDED_KEYS:
+            if getattr(self.recipe, key) == Recipe.model_fields[key].default:
+                del rest["recipe"][key]
         return digest([self.architecture.id, usage, rest])
 
 

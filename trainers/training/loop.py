@@ -16,9 +16,11 @@ from search_space.inputs.schema import Record
 from search_space.modules.wiring import Residual
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Example
+from trainers.data.speeds import SpeedPool
 from trainers.data.transfer import Feeder
 from trainers.models.backbone import Backbone
 from trainers.models.pretrained import start_from
+from trainers.training.averaging import WeightSum
 from trainers.training.checkpoints import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from trainers.training.devices import autocast
 from trainers.training.errors import DivergedError
@@ -58,16 +60,19 @@ class Loop(ABC, Generic[Model, Summary]):
         device: torch.device,
     ) -> None:
         torch.manual_seed(seed)
-        self.model, self.examples, self.recipe, self.seed = build(), examples, recipe, seed
+        self.model, self.recipe, self.seed = build(), recipe, seed
+        self._pool = SpeedPool(examples, recipe.speed_perturbation)
+        self.examples = self._pool.examples  # What a batch's indices refer to.
         frontend = self.model.architecture.frontend
         resident = device.type == "cuda" and resident_bytes(examples, frontend) > 0
-        self.feed = Feeder(examples, frontend, device, resident=resident)
+        self.feed = Feeder(self.examples, frontend, device, resident=resident)
         self.micro_batches = 1  # Doubles each time that memory runs out.
-        self._initialize(slice(None, None, math.ceil(len(examples) / _STATISTICS_UTTERANCES)))
+        self._initialize(slice(0, len(examples), math.ceil(len(examples) / _STATISTICS_UTTERANCES)))
         self.model.to(device)
         self.optimizers = build_optimizers(self.model, recipe)
         self._weights = list(self.model.parameters())
         self.curve: list[Summary] = []
+        self._average = WeightSum()  # Of the finished epochs that count towards the final model.
         self._augment_rng = torch.Generator()
         self._progress: _Progress | None = None
         self._resumed: dict[str, Any] | None = None  # Of a checkpoint from within an epoch.
@@ -128,7 +133,13 @@ class Loop(ABC, Generic[Model, Summary]):
     def run_epoch(self) -> None:
         """Train for one more epoch, or for the rest of one, and extend the curve."""
         progress = self._train_epoch()
+        remaining = self.recipe.epochs - len(self.curve) - 1
+        if not remaining:
+            self._average.fold_into(self.model)
         fields = self._summarize(progress.totals.tolist())
+        # Only now, since scoring may pause and is then done again.
+        if 0 < remaining < self.recipe.average_last:
+            self._average.add(self.model)
         before = getattr(self.curve[-1], "seconds", 0) if self.curve else 0
         seconds = before + time.perf_counter() - progress.began
         self.curve.append(self.summary.model_validate(fields | {"seconds": seconds}))
@@ -141,8 +152,7 @@ class Loop(ABC, Generic[Model, Summary]):
         # Masks have their own stream, so that they are the same for every architecture.
         self._augment_rng.manual_seed(int(rng.integers(2**62)))
         torch.manual_seed(int(rng.integers(2**62)))
-        frontend = self.model.architecture.frontend
-        batches = make_batches(self.examples, recipe.batch_seconds, rng, frontend)
+        batches = self._draw_batches(epoch, rng)
         self.model.train()
         totals = torch.zeros(1, dtype=torch.float64, device=self.model.device)
         progress = self._progress = _Progress(0, totals, began)
@@ -160,6 +170,12 @@ class Loop(ABC, Generic[Model, Summary]):
             if time.monotonic() - self._saved > self._oversight.checkpoint_seconds:
                 self._save()
         return progress
+
+    def _draw_batches(self, epoch: int, rng: np.random.Generator) -> list[list[int]]:
+        drawn, frontend = self._pool.draw(self.seed, epoch), self.model.architecture.frontend
+        examples = [self.examples[index] for index in drawn]
+        batches = make_batches(examples, self.recipe.batch_seconds, rng, frontend)
+        return [[drawn[place] for place in batch] for batch in batches]
 
     def _check_finite(self, progress: _Progress) -> None:
         if not progress.totals.isfinite().all():
@@ -196,6 +212,7 @@ class Loop(ABC, Generic[Model, Summary]):
             "model": self.model.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
             "curve": [epoch.model_dump() for epoch in self.curve],
+            "average": vars(self._average),
         }
         if progress := self._progress:
             self._check_finite(progress)
@@ -214,4 +231,5 @@ class Loop(ABC, Generic[Model, Summary]):
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
         self.curve += map(self.summary.model_validate, state["curve"])
+        self._average = WeightSum(**state.get("average", {}))
         self._resumed = state.get("within_epoch")

@@ -11,8 +11,9 @@ _CONTEXT_BYTES = 2**30  # A process's CUDA context, kernels and workspaces.
 
 
 def resident_bytes(examples: Sequence[Example], frontend: Frontend) -> int:
-    """The size of the features if they stay on the GPU, and otherwise 0."""
-    size = 4 * frontend.size * sum(example.features[frontend].steps for example in examples)
+    """The size of the features, at every speed, if they stay on the GPU, and otherwise 0."""
+    copies = (copy for example in examples for copy in (example, *example.perturbed.values()))
+    size = 4 * frontend.size * sum(copy.features[frontend].steps for copy in copies)
     return size if size <= _RESIDENT_BYTES else 0
 
 

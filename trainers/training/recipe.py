@@ -1,12 +1,20 @@
 """The `train` section of a sweep file: everything about training but the architecture."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from search_space.inputs.errors import FieldError, warn
-from search_space.inputs.schema import Count, Positive, Probability, Record, UserPath, one_of
+from search_space.inputs.schema import (
+    Count,
+    Positive,
+    Probability,
+    Record,
+    UserPath,
+    as_list,
+    one_of,
+)
 from search_space.specs.architecture import Architecture
 from search_space.specs.frontend import Frontend
 from search_space.specs.head import DECODER_KEYS, Decoder, Head, HeadKind
@@ -17,6 +25,23 @@ Whole = Annotated[int, Field(ge=0)]
 Optimizer = Literal["muon", "adamw"]
 Schedule = Literal["linear", "inverse_sqrt"]
 Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def _list_speeds(value: Any) -> Any:
+    return [1.0] if value in (None, [], ()) else as_list(value)
+
+
+def _sort_speeds(speeds: tuple[float, ...]) -> tuple[float, ...]:
+    if len(set(speeds)) < len(speeds):
+        raise ValueError("a speed is listed twice. Each is drawn equally often, so list it once.")
+    return tuple(sorted(speeds))
+
+
+Speeds = Annotated[
+    tuple[Annotated[float, Field(ge=0.5, le=2)], ...],
+    BeforeValidator(_list_speeds),
+    AfterValidator(_sort_speeds),
+]
 
 
 class SpecAugment(Record):
@@ -48,6 +73,8 @@ class Recipe(Record):
     branch_init_scale: Positive = 0.05
     stretch: Annotated[float, Field(ge=0, le=0.5)] = 0.15
     spec_augment: SpecAugment = SpecAugment()
+    speed_perturbation: Speeds = (1.0,)
+    average_last: Count = 1  # The final model is the mean of the weights after so many epochs.
     init: UserPath | None = None  # A model folder whose weights `train` starts from.
 
     @model_validator(mode="after")
@@ -67,6 +94,15 @@ class Recipe(Record):
         used = self._decoder.model_dump(exclude_defaults=True) if self._decoder else {}
         for key in self.decoder.model_dump(exclude_defaults=True, exclude=set(used)):
             warn(f"train: 'decoder.{key}' has no effect on the {self.head} head")
+        return self
+
+    @model_validator(mode="after")
+    def _check_averaging(self) -> Self:
+        if self.average_last > self.epochs:
+            warn(
+                f"train: 'average_last' is {self.average_last}, but 'epochs' is {self.epochs}, so "
+                "every epoch is averaged"
+            )
         return self
 
     @property

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from operator import ge
 from typing import Any
 
@@ -28,11 +28,16 @@ class Trainer(Loop[Recognizer, Epoch]):
 
     def __init__(self, job: Job, data: Dataset, device: torch.device) -> None:
         self.job, self.data = job, data
-        self.targets = [data.tokens.encode(example.utterance.text) for example in data.train]
         self._frames = cache(job.architecture.frames)
         build = partial(Recognizer, job.architecture, data.tokens, job.recipe.dropout)
         super().__init__(build, data.train, job.recipe, job.seed, device)
-        self.model.longest_seconds = max(row.seconds for row in (*data.train, *data.dev))
+        self.model.longest_seconds = max(row.seconds for row in (*self.examples, *data.dev))
+
+    @cached_property
+    def targets(self) -> list[list[int]]:
+        """For each of `examples`. The copies of an utterance share theirs."""
+        encode = cache(self.data.tokens.encode)
+        return [encode(example.utterance.text) for example in self.examples]
 
     def _initialize(self, sample: slice) -> None:
         """Start at the token prior too.
@@ -74,7 +79,8 @@ class Trainer(Loop[Recognizer, Epoch]):
         return size if all(map(ge, room, needed)) else longest
 
     def _summarize(self, totals: list[float]) -> dict[str, Any]:
-        return {"loss": totals[0] / max(1, sum(map(len, self.targets))), "dev": self.score_dev()}
+        num_tokens = sum(map(len, self.targets[: len(self.data.train)]))
+        return {"loss": totals[0] / max(1, num_tokens), "dev": self.score_dev()}
 
     def decode(self, examples: Sequence[Example], mode: Mode) -> list[str]:
         """In float32, whatever the training's precision, as a saved model is run."""
