@@ -1,7 +1,7 @@
 """The `ablation` section of a sweep file, and the variants that it stands for."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -22,10 +22,12 @@ from search_space.inputs.schema import Record, as_list, one_of
 from search_space.spaces.changes import Changes, apply_changes, dotted
 from search_space.spaces.choices import Range, is_range
 from search_space.specs.architecture import Architecture
+from search_space.specs.layers import BLOCKS
 from sweeps.config.baselines import read_baseline
 from trainers.training.choices import RecipeChoices
 
 BASELINE = "baseline"
+_OWN = "architecture"  # A variant's key for a model that takes the baseline's place.
 _MOST_VARIANTS = 1000
 _Match = Literal["gflops", "params"]
 _Section = Annotated[
@@ -49,6 +51,27 @@ def _read_architecture(value: Any, info: ValidationInfo) -> Any:
     return read_baseline(value, info).architecture if isinstance(value, str | Path) else value
 
 
+def _read_variant(value: Any, info: ValidationInfo) -> Changes:
+    """A file or a preset stands for `{architecture: ...}`, to which changes may be added."""
+    if isinstance(value, str) and value in BLOCKS:
+        raise ValueError(
+            f"expected keys and values, a file or a preset. Did you mean {{block: {value}}}?"
+        )
+    if isinstance(value, str | Path | Architecture):
+        value = {_OWN: value}
+    if not isinstance(value, Mapping | None):
+        raise ValueError(f"expected keys and values, a file or a preset, got {value!r}")
+    changes = dict(value or {})
+    if _OWN not in changes:
+        return dotted(changes)
+    try:
+        own = Architecture.model_validate(_read_architecture(changes.pop(_OWN), info))
+    except ValidationError as error:
+        path, message = list_problems(error)[0]
+        raise FieldError((_OWN, *path), message) from None
+    return {_OWN: own} | dotted(changes)
+
+
 def _check_margin(margin: float) -> float:
     if margin >= 0.5:
         raise ValueError(f"expected a fraction: for {margin:g} points, give {margin / 100:g}")
@@ -56,7 +79,10 @@ def _check_margin(margin: float) -> float:
 
 
 def describe(changes: Changes) -> str:
-    """Such as `block=cgmlp, stem.rate=8`."""
+    """Such as `block=cgmlp, stem.rate=8`, or `architecture=CCC d96 conv2d/4, train.lr=0.002`."""
+    if isinstance(own := changes.get(_OWN), Architecture):
+        recorded = {f"train.{key}": value for key, value in own.train}
+        changes = {_OWN: own.name} | recorded | {k: v for k, v in changes.items() if k != _OWN}
     texts = (json.dumps(value, ensure_ascii=False, default=str) for value in changes.values())
     return ", ".join(f"{k}={text}".replace('"', "") for k, text in zip(changes, texts, strict=True))
 
@@ -74,13 +100,14 @@ def _list_options(grid: dict[str, Any]) -> dict[str, Any]:
 
 
 class Ablation(Record):
-    """Holds the baseline itself, so that a stored ablation does not depend on the file."""
+    """Holds the architectures themselves, so that a stored ablation depends on no file."""
 
     baseline: Annotated[Architecture, BeforeValidator(_read_architecture)]
     seeds: Annotated[int, Field(ge=2, le=1000)] = 3
-    variants: Annotated[dict[str, _Section], BeforeValidator(lambda value: value or {})] = Field(
-        default_factory=dict
-    )
+    variants: Annotated[
+        dict[str, Annotated[dict[Any, Any], BeforeValidator(_read_variant)]],
+        BeforeValidator(lambda value: value or {}),
+    ] = Field(default_factory=dict)
     grid: Annotated[_Section, AfterValidator(_list_options)] = Field(default_factory=dict)
     each_layer: _Section = Field(default_factory=dict)
     match: Annotated[_Match, one_of("cost", _Match)] | None = None
@@ -106,11 +133,17 @@ class Ablation(Record):
 
     def expand(self, recipe: RecipeChoices) -> list[Variant]:
         """The baseline, then each distinct variant, as they are before `match` resizes them."""
-        baseline = self.baseline.replace(mode="full", head=None)
         seen: dict[object, Variant] = {}
         for path, name, changes in ((("baseline",), BASELINE, {}), *self._listed()):
+            rest = dict(changes)
+            own = rest.pop(_OWN, None) if path[0] == "variants" else None
+            if own and own.head and own.head.kind != recipe.head:
+                warn(
+                    f"ablation: the {own.head.kind} head of '{name}' gives way to train.head, "
+                    f"which is {recipe.head}"
+                )
             try:
-                spec = apply_changes(baseline, changes)
+                spec = apply_changes((own or self.baseline).replace(mode="full", head=None), rest)
                 settled = recipe.settle(dict(spec.train))
             except ValueError as error:
                 problems = list_problems(error) if isinstance(error, ValidationError) else []
