@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from branchsweep.cli.output import AsJson, err, out, print_json
+from branchsweep.cli.output import AsJson, Plugins, err, load_plugins, out, print_json
 from search_space.inputs.errors import InputError
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.", show_default=False)]
@@ -56,13 +56,27 @@ def best(
     path: Annotated[
         Path | None, typer.Option("-o", "--out", metavar="ARCH.yaml", help="Write its file.")
     ] = None,
+    scale_to: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Resize it, untested, to such as 30M or 20gflops."),
+    ] = None,
+    depth: Annotated[int | None, typer.Option(help="Of --scale-to: the number of layers.")] = None,
+    width_only: Annotated[
+        bool, typer.Option("--width-only", help="Of --scale-to: keep depth and stem at any size.")
+    ] = False,
+    plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """Pick the lowest WER within limits, and write its architecture file."""
-    from branchsweep.cli.views import print_points, print_unconfirmed, train_command
-    from dashboards import phrases
+    from branchsweep.cli.views import print_pick, print_scaled, print_unconfirmed, train_command
+    from search_space.spaces.targets import Target
     from sweeps.ledger.results import load_results
+    from sweeps.ledger.scaled import Scaled
 
+    if (depth is not None or width_only) and scale_to is None:
+        raise InputError("--depth and --width-only shape a scaled model. Give --scale-to as well.")
+    target = None if scale_to is None else Target.parse(scale_to)
+    load_plugins(plugins)
     results = load_results(folder)
     limits = max_gflops, max_params, max_wer, max_memory, max_rtf, max_latency_ms
     if any(limit is not None for limit in limits) if trial is not None else mode:
@@ -73,22 +87,21 @@ def best(
     elif results.status != "finished" and trial is None:
         err.print(f"The sweep is {results.status}, so this is the best so far.")
     print_unconfirmed(results, err)
+    shape = {"depth": depth, "width_only": width_only}
+    scaled = Scaled.of(point, target, results.audio_seconds, **shape) if target else None
     if path:
-        point.save(path)
+        (scaled or point).save(path)
     rivals = results.scored if point in results.scored else []  # Others would not compare.
     baselines = [other for other in rivals if other.baseline and other != point]
+    if as_json and scaled:
+        return print_json(scaled.report())
     if as_json:
         others = {"baselines": baselines, "ties": results.ties(point)}
         rows = {key: [one.front_row() for one in points] for key, points in others.items()}
         return print_json(point.front_row() | {"architecture": point.spec} | rows)
-    print_points(results, [point], f"Architecture {point.id}", out)
-    for tie in results.ties(point):
-        name = f"trial {tie.trial} ({results.title_of(tie.entry)}, {tie.mode})"
-        out.print(
-            f"Cheaper, and not shown to be worse: {name}\n  {phrases.compare(tie, point, results)}"
-        )
-    for baseline in baselines:
-        out.print(f"Against {baseline.baseline}: {phrases.compare(point, baseline, results)}")
+    print_pick(results, point, baselines, "Proxy" if scaled else "Architecture", out)
+    if scaled:
+        print_scaled(scaled, out)
     hint = f"Wrote {path}. Train it:\n  {train_command(path, folder)}" if path else ""
     return out.print(f"\n{hint or 'Add -o best.yaml to write its architecture file.'}")
 

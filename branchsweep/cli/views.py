@@ -13,6 +13,7 @@ from dashboards import comparisons
 from dashboards.phrases import compare, describe_unconfirmed, describe_verdicts, rate_with_interval
 from sweeps.ledger.points import Point
 from sweeps.ledger.results import Results
+from sweeps.ledger.scaled import Scaled
 from sweeps.ledger.store import RESOLVED_CONFIG
 
 _COST_COLUMNS = {
@@ -101,6 +102,33 @@ def print_points(results: Results, points: Sequence[Point], title: str, console:
         p.id in results.facts.get("rtf", ()) for p in points
     ):
         console.print("RTF is a forecast until the search ends.")
+
+
+def print_pick(
+    results: Results, point: Point, baselines: Sequence[Point], noun: str, console: Console
+) -> None:
+    print_points(results, [point], f"{noun} {point.id}", console)
+    for tie in results.ties(point):
+        name = f"trial {tie.trial} ({results.title_of(tie.entry)}, {tie.mode})"
+        gap = compare(tie, point, results)
+        console.print(f"Cheaper, and not shown to be worse: {name}\n  {gap}")
+    for baseline in baselines:
+        console.print(f"Against {baseline.baseline}: {compare(point, baseline, results)}")
+
+
+def print_scaled(scaled: Scaled, console: Console) -> None:
+    report = scaled.report()
+    grid = table(["", "Architecture"], ["Layers", "Stem channels", "GFLOPs", "Params"])
+    for label, spec, row in (
+        ("Proxy", scaled.proxy.architecture, report["scaled_from"]),
+        ("Scaled", scaled.architecture, report),
+    ):
+        shape = str(len(spec.layers)), str(spec.stem.channels or spec.width)
+        grid.add_row(label, spec.name, *shape, f"{row['gflops']:#.3g}", f"{row['params']:,}")
+    console.print()
+    console.print(grid)
+    console.print(f"That is {abs(report['off_target']):.1%} off the target, with the head counted.")
+    console.print(scaled.note + " The error rates above are the proxy's." * scaled.untested)
 
 
 def print_unconfirmed(results: Results, console: Console) -> None:

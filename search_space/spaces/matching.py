@@ -3,11 +3,23 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from search_space.specs.architecture import MAX_WIDTH, Architecture
 from search_space.specs.layers import Layer, hidden_size
 
+TOLERANCE = 0.03  # A cost that is further off than this share is reported.
 _STRETCHES = [1 + step / 500 for step in range(-100, 101)]
+
+Option = TypeVar("Option")
+
+
+def neighbours(
+    options: Sequence[Option], measure: Callable[[Option], float], target: float
+) -> Sequence[Option]:
+    """Of options in rising order of cost, those on either side of the target."""
+    above = bisect_left(options, target, key=measure)
+    return options[max(0, above - 1) : above + 1]
 
 
 def resize(
@@ -16,8 +28,7 @@ def resize(
     """Take the width whose cost is nearest. With `hidden`, hidden sizes then close the gap."""
 
     def nearest(options: Sequence[float], build: Callable[..., Architecture]) -> Architecture:
-        above = bisect_left(options, target, key=lambda option: measure(build(option)))
-        built = map(build, options[max(0, above - 1) : above + 1])
+        built = map(build, neighbours(options, lambda option: measure(build(option)), target))
         return min(built, key=lambda one: abs(math.log(measure(one) / target)))
 
     if measure(spec) == target:

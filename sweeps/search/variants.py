@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from search_space.inputs.errors import InputError, warn
-from search_space.spaces.matching import resize
+from search_space.spaces.matching import TOLERANCE, resize
 from search_space.specs.architecture import Architecture
 from sweeps.config.ablation import BASELINE, Variant, describe
 from sweeps.config.costs import COSTS, Prices
@@ -13,8 +13,6 @@ from sweeps.config.sweep import SweepConfig
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import model_of
 from trainers.training.job import Job
-
-_TOLERANCE = 0.03
 
 
 def size_variants(config: SweepConfig, tokens: int, prices: Prices) -> list[Variant]:
@@ -40,7 +38,7 @@ def size_variants(config: SweepConfig, tokens: int, prices: Prices) -> list[Vari
         twin = models.setdefault(model_of(spec), replace(variant, architecture=spec))
         if twin.name != variant.name:
             raise InputError(f"ablation.match: it makes '{variant.name}' the same as '{twin.name}'")
-        if abs((ratio := measure(spec) / target) - 1) > _TOLERANCE:
+        if abs((ratio := measure(spec) / target) - 1) > TOLERANCE:
             warn(
                 f"ablation.match: the nearest that '{variant.name}' comes is {ratio:.2f} times "
                 f"the baseline's {COSTS[match]}"
