@@ -1,6 +1,7 @@
 """Commands that read a sweep folder."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -56,6 +57,9 @@ def best(
     path: Annotated[
         Path | None, typer.Option("-o", "--out", metavar="ARCH.yaml", help="Write its file.")
     ] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Copy its trained weights to a model folder.")
+    ] = None,
     scale_to: Annotated[
         str | None,
         typer.Option(metavar="SIZE", help="Resize it, untested, to such as 30M or 20gflops."),
@@ -67,14 +71,19 @@ def best(
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """Pick the lowest WER within limits, and write its architecture file."""
-    from branchsweep.cli.views import print_pick, print_scaled, print_unconfirmed, train_command
+    """Pick the lowest WER within limits, and write its architecture file or its model."""
+    from branchsweep.cli.views import print_pick, print_scaled, print_unconfirmed, print_written
     from search_space.spaces.targets import Target
     from sweeps.ledger.results import load_results
     from sweeps.ledger.scaled import Scaled
 
     if (depth is not None or width_only) and scale_to is None:
         raise InputError("--depth and --width-only shape a scaled model. Give --scale-to as well.")
+    if model and scale_to is not None:
+        raise InputError(
+            "a scaled architecture has no trained weights, so choose one of --model and "
+            "--scale-to. Write the scaled one with -o, and train it."
+        )
     target = None if scale_to is None else Target.parse(scale_to)
     load_plugins(plugins)
     results = load_results(folder)
@@ -89,6 +98,7 @@ def best(
     print_unconfirmed(results, err)
     shape = {"depth": depth, "width_only": width_only}
     scaled = Scaled.of(point, target, results.audio_seconds, **shape) if target else None
+    saved = point.save_model(model, sweep=folder) if model else None
     if path:
         (scaled or point).save(path)
     rivals = results.scored if point in results.scored else []  # Others would not compare.
@@ -98,12 +108,12 @@ def best(
     if as_json:
         others = {"baselines": baselines, "ties": results.ties(point)}
         rows = {key: [one.front_row() for one in points] for key, points in others.items()}
-        return print_json(point.front_row() | {"architecture": point.spec} | rows)
+        weights = {"model": asdict(saved)} if saved else {}
+        return print_json(point.front_row() | {"architecture": point.spec} | rows | weights)
     print_pick(results, point, baselines, "Proxy" if scaled else "Architecture", out)
     if scaled:
         print_scaled(scaled, out)
-    hint = f"Wrote {path}. Train it:\n  {train_command(path, folder)}" if path else ""
-    return out.print(f"\n{hint or 'Add -o best.yaml to write its architecture file.'}")
+    return print_written(folder, path, saved, out)
 
 
 def compare(

@@ -15,6 +15,7 @@ from sweeps.ledger.points import Point
 from sweeps.ledger.results import Results
 from sweeps.ledger.scaled import Scaled
 from sweeps.ledger.store import RESOLVED_CONFIG
+from sweeps.ledger.weights import SavedModel
 
 _COST_COLUMNS = {
     "gflops": ("GFLOPs", "#.3g"),
@@ -190,6 +191,18 @@ def train_command(architecture: Path, folder: Path) -> str:
     return shlex.join(
         ["branchsweep", "train", str(architecture), "--config", str(config), "--out", "model"]
     )
+
+
+def print_written(
+    sweep: Path, path: Path | None, saved: SavedModel | None, console: Console
+) -> None:
+    if saved:
+        command = shlex.join(["branchsweep", "transcribe", saved.folder, "AUDIO"])
+        console.print(f"\n{saved}\nWrote {saved.folder}. Use it:\n  {command}")
+    if path:
+        console.print(f"\nWrote {path}. Train it:\n  {train_command(path, sweep)}")
+    elif not saved:
+        console.print("\nAdd -o best.yaml to write its architecture file.")
 
 
 def print_next_steps(results: Results, console: Console) -> None:

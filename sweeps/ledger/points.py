@@ -12,6 +12,7 @@ from search_space.specs.files import load_architecture
 from search_space.storage import write_text
 from sweeps.config.costs import COSTS
 from sweeps.ledger.store import Entry
+from sweeps.ledger.weights import SavedModel, copy_model
 from sweeps.stats.intervals import Estimate, paired_difference, rate_interval
 
 POINT_FIELDS = ["id", "mode", "name", "trial", "job", "baseline", "variant", "wer", "cer"]
@@ -70,6 +71,15 @@ class Point:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the architecture file, with this point's mode, head and searched recipe values."""
         write_text(Path(path), dump_yaml(self.spec))
+
+    def save_model(
+        self, folder: str | os.PathLike[str], *, sweep: str | os.PathLike[str]
+    ) -> SavedModel:
+        """Copy its trained weights from the `sweep` folder into a model folder, in this mode.
+
+        Of a confirmed point's seeds, the one with the lowest error on dev is taken.
+        """
+        return copy_model(Path(sweep), self.repeats or [self.entry], self.mode, Path(folder))
 
     def values(self, names: Sequence[str]) -> list[float]:
         return [getattr(self, name) for name in names]
