@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from search_space.inputs.document import dump_yaml
 from search_space.inputs.errors import InputError
@@ -33,7 +34,7 @@ class SavedModel:
         return f"{origin} {rates}" + chosen * (self.chosen_from > 1)
 
 
-def copy_model(sweep: Path, trainings: Sequence[Entry], mode: str, folder: Path) -> SavedModel:
+def copy_model(sweep: Path, trainings: Sequence[Entry], mode: Any, folder: Path) -> SavedModel:
     """Copy the training that did best on dev, in the sweep's error objective."""
     ledger = Ledger(sweep)
     metric = ledger.facts()["config"]["objectives"][0]
