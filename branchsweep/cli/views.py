@@ -148,6 +148,9 @@ def _print_comparisons(results: Results, console: Console) -> None:
             if row.split == split and (advice := comparisons.advice(row)):
                 console.print(f"{comparisons.label_of(row)}: {advice}")
         console.print()
+    for variant in results.facts["variants"]:
+        if variant.get("own_architecture"):  # Older ledgers lack the key.
+            console.print(f"{variant['name']} is given whole: {variant['changes']}")
     pending = [describe_verdicts(results)]
     console.print(*(comparisons.notes(results) if results.compared else pending), sep="\n")
 

@@ -27,7 +27,7 @@ from sweeps.config.baselines import read_baseline
 from trainers.training.choices import RecipeChoices
 
 BASELINE = "baseline"
-_OWN = "architecture"  # A variant's key for a model that takes the baseline's place.
+OWN = "architecture"  # A variant's key for a model that takes the baseline's place.
 _MOST_VARIANTS = 1000
 _Match = Literal["gflops", "params"]
 _Section = Annotated[
@@ -58,18 +58,18 @@ def _read_variant(value: Any, info: ValidationInfo) -> Changes:
             f"expected keys and values, a file or a preset. Did you mean {{block: {value}}}?"
         )
     if isinstance(value, str | Path | Architecture):
-        value = {_OWN: value}
+        value = {OWN: value}
     if not isinstance(value, Mapping | None):
         raise ValueError(f"expected keys and values, a file or a preset, got {value!r}")
     changes = dict(value or {})
-    if _OWN not in changes:
+    if OWN not in changes:
         return dotted(changes)
     try:
-        own = Architecture.model_validate(_read_architecture(changes.pop(_OWN), info))
+        own = Architecture.model_validate(_read_architecture(changes.pop(OWN), info))
     except ValidationError as error:
         path, message = list_problems(error)[0]
-        raise FieldError((_OWN, *path), message) from None
-    return {_OWN: own} | dotted(changes)
+        raise FieldError((OWN, *path), message) from None
+    return {OWN: own} | dotted(changes)
 
 
 def _check_margin(margin: float) -> float:
@@ -80,9 +80,9 @@ def _check_margin(margin: float) -> float:
 
 def describe(changes: Changes) -> str:
     """Such as `block=cgmlp, stem.rate=8`, or `architecture=CCC d96 conv2d/4, train.lr=0.002`."""
-    if isinstance(own := changes.get(_OWN), Architecture):
+    if isinstance(own := changes.get(OWN), Architecture):
         recorded = {f"train.{key}": value for key, value in own.train}
-        changes = {_OWN: own.name} | recorded | {k: v for k, v in changes.items() if k != _OWN}
+        changes = {OWN: own.name} | recorded | {k: v for k, v in changes.items() if k != OWN}
     texts = (json.dumps(value, ensure_ascii=False, default=str) for value in changes.values())
     return ", ".join(f"{k}={text}".replace('"', "") for k, text in zip(changes, texts, strict=True))
 
@@ -136,7 +136,7 @@ class Ablation(Record):
         seen: dict[object, Variant] = {}
         for path, name, changes in ((("baseline",), BASELINE, {}), *self._listed()):
             rest = dict(changes)
-            own = rest.pop(_OWN, None) if path[0] == "variants" else None
+            own = rest.pop(OWN, None) if path[0] == "variants" else None
             if own and own.head and own.head.kind != recipe.head:
                 warn(
                     f"ablation: the {own.head.kind} head of '{name}' gives way to train.head, "

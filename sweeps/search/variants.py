@@ -7,7 +7,7 @@ from typing import Any
 from search_space.inputs.errors import InputError, warn
 from search_space.spaces.matching import TOLERANCE, resize
 from search_space.specs.architecture import Architecture
-from sweeps.config.ablation import BASELINE, Variant, describe
+from sweeps.config.ablation import BASELINE, OWN, Variant, describe
 from sweeps.config.costs import COSTS, Prices
 from sweeps.config.sweep import SweepConfig
 from sweeps.ledger.results import Results
@@ -62,7 +62,7 @@ class AblationSchedule:
             earlier = [*earlier, stored["design"]]
         variants = [
             {"name": one.name, "model": model, "changes": describe(one.changes)}
-            | {"modes": one.architecture.modes}
+            | {"modes": one.architecture.modes, "own_architecture": OWN in one.changes}
             for model, one in self._variants.items()
         ]
         current = {"variants": variants, "baseline_models": {variants[0]["model"]: BASELINE}}

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from helpers import cli, cli_json, outcome_of, simulate, write_manifest, write_sweep
 from markdown_it import MarkdownIt
+from rich.console import Console
 from scipy import stats
 
 from branchsweep import InputError, InputWarning, comparison_table, cost, load_results
+from branchsweep.cli.views import print_findings
 from dashboards.tracking.mirror import MlflowClient
 from sweeps.config.sweep import load_sweep
 from sweeps.stats.intervals import Estimate, paired_difference
@@ -83,6 +85,10 @@ def test_a_grid_crosses_factors_and_each_layer_changes_one_at_a_time():
         ("variants: {a: {stem.rate: 4}}", "the same as 'baseline'"),
         ("variants: {a: }", "the same as 'baseline'"),
         ("variants: {a: cgmlp}", "ablation.variants.a: expected keys and values"),
+        ("variants: {a: conformer_prox}", "Did you mean 'conformer_proxy'"),
+        ("variants: {a: gone.yaml}", "gone.yaml: No such file"),
+        ("variants: {a: [conformer_proxy]}", "expected keys and values, a file or a preset"),
+        ("variants: {a: {architecture: {width: 8}}}", "a.architecture.layers: this key is req"),
         ("variants: {baseline: {kernel: 7}}", "this name is taken"),
         ("variants: {a: {train.decoder.width: 8}}", "cannot differ from one model to another"),
         ("variants: {a: {train.spec_augment: }}", "train.spec_augment: expected a number or"),
@@ -114,6 +120,31 @@ def test_matched_variants_cost_what_the_baseline_does(tmp_path, match):
     costs = [getattr(cost(job.architecture), measure) for job in jobs]
     assert costs == pytest.approx([costs[0]] * 10, rel=0.01)
     assert jobs[1].architecture.width > 64 > jobs[2].architecture.width
+
+
+def test_a_variant_may_be_a_file_which_keeps_its_recipe_and_is_then_not_needed(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "recipes").mkdir()
+    (tmp_path / "recipes/full.yaml").write_text("data: {train: unused}")
+    (tmp_path / "a.yaml").write_text("{width: 16, layers: [cgmlp], train: {dropout: 0.2}}")
+    (tmp_path / "b.yaml").write_text(
+        "{width: 32, layers: [conformer], train: {lr: 1e-3}, head: {kind: attention, tokens: 9}}"
+    )
+    keys = ["baseline=a.yaml", "seeds=2", "variants.file=b.yaml"]
+    keys += ["variants.preset={architecture: whisper_proxy, depth: 1}"]
+    with pytest.warns(InputWarning, match="attention head of 'file' gives way"):
+        config = load_sweep("recipes/full.yaml", [f"ablation.{key}" for key in keys])
+        (tmp_path / "b.yaml").unlink()
+        jobs = simulate(tmp_path / "run", ablation=config.model_dump(mode="json")["ablation"])
+    assert [(job.architecture.name, job.recipe.lr, job.recipe.dropout) for job in jobs[:3]] == [
+        ("M d16 conv1d/4", 0.005, 0.2),
+        ("C d32 conv1d/4", 0.001, 0.1),
+        ("T d96 conv1d/2", 0.005, 0.1),
+    ]
+    print_findings(load_results(tmp_path / "run"), Console(width=200))
+    assert "architecture=C d32 conv1d/4, train.lr=0.001" in capsys.readouterr().out
 
 
 NAMES = {"_bad_ | <b>&x</b>": {"kernel": 3}, "=1+1": {"kernel": 5}, "[50%] \\": {"kernel": 7}}
