@@ -4,11 +4,13 @@ import json
 import os
 from pathlib import Path
 
+from branchsweep.schemas import SWEEP_SCHEMA
 from search_space.inputs.errors import InputError
 from search_space.storage import write_text
 
 _DEMO_CORPUS = Path(__file__).parent / "demo" / "synthetic_speech"
 _TEMPLATE = """\
+# yaml-language-server: $schema={schema}
 # A list is a set of choices, {{min, max}} a range, and a scalar a fixed value.
 # Paths are relative to this file. Only data.train is required.
 name: sweep
@@ -72,5 +74,6 @@ def init_sweep(
         note = "A corpus file or folder, or a list of them."
         relative = os.path.relpath(Path(data).resolve(), path.resolve().parent)
         train = os.fspath(data) if Path(data).is_absolute() else relative
-    write_text(path, _TEMPLATE.format(note=note, train=json.dumps(train, ensure_ascii=False)))
+    quoted = json.dumps(train, ensure_ascii=False)
+    write_text(path, _TEMPLATE.format(schema=SWEEP_SCHEMA.as_uri(), note=note, train=quoted))
     return path
