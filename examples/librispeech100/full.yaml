@@ -23,4 +23,6 @@ train:
   batch_seconds: 600
   outputs_per_second: 12.5
   lr: 2e-3
+  speed_perturbation: [0.9, 1.0, 1.1]
+  average_last: 10
   spec_augment: {frequency_masks: 2, frequency_share: 0.33, time_masks: 5, time_share: 0.05}
