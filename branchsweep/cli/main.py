@@ -1,5 +1,6 @@
 """The `branchsweep` command: its subcommands, and how each way of ending is reported."""
 
+import errno
 import sys
 import warnings
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from branchsweep.cli import (
     recognition,
     results,
     sweeping,
+    tracking,
 )
 from branchsweep.cli.output import err
 from search_space.inputs.errors import InputError, InputWarning
@@ -40,7 +42,8 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
     },
     "Read its results": {
         "show": results.show,
-        "ui": results.ui,
+        "ui": tracking.ui,
+        "sync": tracking.sync,
         "best": results.best,
         "compare": results.compare,
         "table": results.table,
@@ -64,6 +67,7 @@ for panel, commands in _PANELS.items():
 app.add_typer(data.app, name="data", rich_help_panel="Corpora")
 
 _RESUMABLE = {"demo", "run", "pretrain", "train", "validate"}
+_NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}  # No fault of the user's input.
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *place: Any) -> None:
@@ -81,7 +85,10 @@ def main() -> None:
         _fail(str(error), 2)
     except OSError as error:
         place = f"{error.filename2 or error.filename}: " if error.filename else ""
-        _fail(f"{place}{error.strerror or error}", 2 if error.filename else 1)
+        _fail(
+            f"{place}{error.strerror or error}",
+            2 if error.filename and error.errno not in _NO_ROOM else 1,
+        )
     except DivergedError as error:
         _fail(str(error), 1)
     except Interrupted as interruption:

@@ -12,6 +12,8 @@ from search_space.inputs.errors import InputError
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.", show_default=False)]
 
+_LISTED_ROWS, _LISTED_INCIDENTS = 300, 10
+
 
 def show(
     folder: Folder,
@@ -36,7 +38,12 @@ def show(
         print(to_csv(rows, TRIAL_COLUMNS), end="")
     else:
         out.print(f"{describe_status(results)}\n")
-        out.print(points_table(results, results.points, "Trainings (* is on the front)"))
+        points, title = results.points[-_LISTED_ROWS:], "Trainings (* is on the front)"
+        out.print(points_table(results, points, title, listing=True))
+        if hidden := len(results.points) - len(points):
+            out.print(f"{hidden:,} earlier rows are not shown. --csv and --json have them all.")
+        for incident in results.facts.get("incidents", [])[-_LISTED_INCIDENTS:]:
+            out.print(f"Trial {incident['trial']}: {incident['text']}")
         out.print()
         print_findings(results, out)
 
@@ -164,20 +171,3 @@ def hypotheses(
     if as_json:
         return print_json({"folders": written})
     return out.print("Wrote ref.text, hyp.text, ref.trn and hyp.trn in:", *written, sep="\n  ")
-
-
-def ui(
-    folder: Folder,
-    port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Default: the first free one from 5000.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Serve the sweep in MLflow, on this machine only, and print a link to its page."""
-    from dashboards.tracking.ui import serve_ui
-
-    err.print("Starting MLflow. Ctrl-C stops it.")
-    with serve_ui(folder, port) as served:
-        print(json.dumps({"url": served.url}) if as_json else served.url, flush=True)
-        served.process.wait()
-    raise typer.Exit(1)

@@ -1,14 +1,12 @@
 """Commands that show a sweep in MLflow."""
 
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from branchsweep.cli.output import AsJson, err, out, print_json
-
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.", show_default=False)]
+from branchsweep.cli.results import Folder
 
 
 def ui(

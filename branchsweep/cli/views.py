@@ -64,10 +64,11 @@ def print_plan(summary: dict[str, Any], console: Console) -> None:
         console.print(f"{label:<8}{text}")
 
 
-def points_table(results: Results, points: Sequence[Point], title: str) -> Table:
+def points_table(
+    results: Results, points: Sequence[Point], title: str, *, listing: bool = False
+) -> Table:
     """Confirmed points show their objective with its interval, on dev and on the first test set."""
     error, confirmed = results.objectives[0], all(point.repeats for point in points)
-    listing = points is results.points
     shown = results.objectives[1:] if confirmed else ["gflops", "params", *results.objectives[1:]]
     costs = {name: _COST_COLUMNS[name] for name in shown}
     headers = ["Epochs"] * listing + ["WER", "CER"]

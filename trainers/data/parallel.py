@@ -5,9 +5,9 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import joblib
 import numpy as np
 
+from trainers.cores import usable_cores
 from trainers.corpora.recordings import decode, open_recording
 from trainers.corpora.utterance import Recording, RowError, Utterance
 
@@ -24,7 +24,7 @@ def in_parallel(
 
     Threads suffice, since decoding, resampling and transforms all release the interpreter.
     """
-    cores = joblib.cpu_count()
+    cores = usable_cores()
     pool, pending = ThreadPoolExecutor(cores), deque[Future[Result]]()
     try:
         for item in items:
