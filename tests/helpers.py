@@ -2,10 +2,14 @@
 
 import contextlib
 import json
+import re
 import subprocess
 import sys
+import time
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 import yaml
@@ -17,7 +21,8 @@ from sweeps.simulation import simulate_sweep
 from trainers.corpora.recordings import decode, open_recording
 from trainers.corpora.utterance import Utterance
 from trainers.data.dataset import prepare_data
-from trainers.training.job import Counts, Epoch, Outcome, Score
+from trainers.training.job import Counts, Epoch, Job, Outcome, Score
+from trainers.training.run import run_job
 
 ROOT = Path(__file__).resolve().parents[1]
 SPEECH = ROOT / "branchsweep" / "demo" / "synthetic_speech"
@@ -75,9 +80,13 @@ def job_and_data(sweep, architecture=ARCH):
     return config.job(spec, "search"), data
 
 
-def cli(*arguments, cwd=None, status=0):
+def cli(*arguments, cwd=None, status=0, under=()):
     done = subprocess.run(
-        [COMMAND, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=600
+        [*under, COMMAND, *map(str, arguments)],
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=600,
     )
     assert done.returncode == status, done.stderr
     assert "Traceback (most" not in done.stderr
@@ -158,3 +167,35 @@ def outcome_of(job, error=falling_with_size):
             for split, factor in splits.items()
         },
     )
+
+
+def drive_here(coordinator, data, placement):
+    """In place of the Ray driver: real trainings, one after another in this process."""
+    while entry := coordinator.next_job():
+        job, folder = Job.model_validate(entry.job), coordinator.ledger.job_folder(entry.id)
+        run_job(job, data, folder, torch.device("cpu"), partial(coordinator.report, entry.id))
+        assert coordinator.collect(entry.id)
+
+
+def run_without_ray(sweep, folder, *overrides):
+    from sweeps.plans import plan_sweep
+    from sweeps.sweep import run_plan
+
+    plan = plan_sweep(load_sweep(sweep, overrides), lambda done, total: None)
+    with mock.patch("sweeps.sweep.drive", drive_here):
+        return run_plan(plan, folder, time.monotonic())
+
+
+def traced(log):
+    """The start of a command whose sockets, and those of all its children, are logged."""
+    calls = "trace=bind,connect,sendto,sendmsg,sendmmsg"
+    return ["strace", "-fqq", "--seccomp-bpf", "-s0", "-e", calls, "-e", "signal=none", "-o", log]
+
+
+def addresses_in(log):
+    """By system call, the internet addresses that a traced command used."""
+    found = defaultdict(set)
+    pattern = r'(\w+)\(.*?(?:inet_addr\(|AF_INET6, )"(?:::ffff:)?([^"]+)"'
+    for call, address in re.findall(pattern, log.read_text()):
+        found[call].add(address)
+    return found

@@ -29,7 +29,7 @@ class BackgroundMirror:
         self._problem: str | None = None
         self._page_due = 0.0
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
 
     @property
     def link(self) -> str | None:

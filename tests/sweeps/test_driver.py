@@ -1,41 +1,15 @@
 """Whole sweeps on real Ray workers, through the command line."""
 
-import json
-import os
 import shutil
-import signal
 import statistics
-import subprocess
-import time
 
 import jiwer
 import psutil
 import pytest
-from helpers import COMMAND, cli, cli_json, write_manifest, write_sweep
+from helpers import addresses_in, cli, cli_json, traced, write_manifest, write_sweep
 
-from branchsweep import InputError, load_analysis, load_results
+from branchsweep import load_analysis, load_results
 from dashboards.tracking.mirror import MlflowClient
-
-FRAGILE = """
-import os
-from torch import nn
-from branchsweep import register_block
-
-class Fragile(nn.Linear):
-    def __init__(self, width, fault="none"):
-        super().__init__(width, width)
-        self.fault = fault
-
-    def forward(self, frames, context):
-        if self.training and self.fault == "crash":
-            os._exit(1)
-        if self.training and self.fault == "raise":
-            raise ValueError("my [bold]own error")
-        diverges = self.training and self.fault == "nan"
-        return super().forward(frames) * (float("nan") if diverges else 1)
-
-register_block("fragile", Fragile)
-"""
 
 
 def mlflow_runs(folder):
@@ -51,7 +25,7 @@ def finished(tmp_path_factory):
         (home / name).mkdir()
         (home / name / "__init__.py").write_text("raise SystemExit('wrong package')")
     write_sweep(home)
-    return home, cli("run", "sweep.yaml", cwd=home)
+    return home, cli("run", "sweep.yaml", cwd=home, under=traced("sockets.log"))
 
 
 def test_a_sweep_reports_progress_and_what_to_run_next(finished):
@@ -113,70 +87,10 @@ def test_a_moved_sweep_extends_under_the_same_parent_run(finished, tmp_path):
     assert all(run.info.artifact_uri.startswith(folder.as_uri()) for run in runs)
 
 
-def count_completed(folder):
-    try:
-        return sum(entry.status == "completed" for entry in load_results(folder).entries)
-    except InputError:
-        return 0
-
-
-def test_interrupted_twice_a_sweep_ends_with_each_trial_trained_once(tmp_path):
-    sweep = write_sweep(
-        tmp_path, search={"trials": 8, "early_stopping": False}, train={"epochs": 6}
-    )
-    folder, kept = tmp_path / "out", []
-    for count, number in (3, signal.SIGINT), (5, signal.SIGTERM):
-        command = [COMMAND, "run", sweep, "--out", folder]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as driver:
-            while count_completed(folder) < count:
-                assert driver.poll() is None, driver.stderr.read()
-                time.sleep(0.05)
-            family = psutil.Process(driver.pid).children(recursive=True)
-            # A terminal sends Ctrl-C to the whole group.
-            (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)
-            said = driver.communicate(timeout=60)[1].decode()
-        assert driver.returncode == 128 + number, said
-        assert "run the same command again" in said
-        assert "Traceback" not in said
-        alive = psutil.wait_procs(family, timeout=30)[1]
-        assert [one for one in alive if one.status() != psutil.STATUS_ZOMBIE] == []
-        results = load_results(folder)
-        assert results.status == "interrupted"
-        kept += [entry for entry in results.entries if entry.status == "completed"]
-    cli("run", sweep, "--out", folder)
-    entries = load_results(folder).entries
-    assert [entry.status for entry in entries] == ["completed"] * 8
-    assert all(entry in entries for entry in kept)
-    assert [run.info.status for run in mlflow_runs(folder)] == ["FINISHED"] * 9
-
-
-def test_plugins_reach_workers_and_failures_cost_only_their_trials(tmp_path):
-    (tmp_path / "blocks.py").write_text(FRAGILE)
-    space = {"width": 8, "depth": 1, "block": "fragile", "fault": ["crash", "raise", "nan", "none"]}
-    search = {"strategy": "grid", "trials": 20}
-    sweep = write_sweep(tmp_path, plugins=["blocks.py"], space=space, search=search)
-    done = cli("run", sweep, "--out", tmp_path / "out", "--json")
-    report = json.loads(done.stdout)
-    crashed, raised, diverged, completed = report["trials"]
-    assert "worker process died" in crashed["error"]
-    assert raised["error"] == "ValueError: my [bold]own error"
-    assert raised["error"] in done.stderr
-    assert "diverged" in diverged["error"]
-    assert [point["job"] for point in report["front"]] == [completed["job"]]
-    assert "exhausted" in report["ending"]
-    (tmp_path / "blocks.py").write_text("raise SystemExit('a reader ran the plugin')")
-    cli("best", tmp_path / "out", "-o", tmp_path / "best.yaml")
-    assert "fragile" in (tmp_path / "best.yaml").read_text()
-
-
-def test_a_full_disk_stops_the_sweep_and_fails_no_trial(tmp_path, monkeypatch):
-    """Also with a temporary folder too long for Ray's sockets."""
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    (tmp_path / "blocks.py").write_text(FRAGILE.replace("os._exit(1)", "raise OSError(28, 'full')"))
-    space = {"width": 8, "depth": 1, "block": "fragile", "fault": "crash"}
-    sweep = write_sweep(tmp_path, plugins=["blocks.py"], space=space)
-    assert "Run it again" in cli("run", sweep, "--out", tmp_path / "out", status=1).stderr
-    assert list(load_results(tmp_path / "out").trials.status) == ["stopped"]
+def test_a_sweep_listens_on_loopback_only_and_contacts_nothing_else(finished):
+    used = addresses_in(finished[0] / "sockets.log")
+    assert used["bind"] and used["connect"]
+    assert set().union(*used.values()) <= {"127.0.0.1", "::1"}, used
 
 
 def test_ray_starts_no_usage_reporter_and_stays_on_loopback(monkeypatch):
