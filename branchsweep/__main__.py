@@ -1,3 +1,4 @@
 from branchsweep.cli.main import main
+from branchsweep.cli.torchrun import run_as_launched
 
-main()
+run_as_launched(main)

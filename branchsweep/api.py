@@ -17,6 +17,7 @@ from search_space.specs.head import check_head_streams
 from sweeps.config.sweep import SweepConfig, SweepSource, load_sweep
 from sweeps.ledger.results import Results, load_results
 from trainers.pretraining.config import SHARED_KEYS
+from trainers.training.launch import refuse_several_processes
 
 # torch, Ray and MLflow take seconds to import, so they wait until the user's files are checked.
 
@@ -145,7 +146,8 @@ def train(
     """Train one architecture with a sweep's data and recipe, and save the model in `out`.
 
     If `architecture` is a model folder, training starts from its weights. Returns the error rates
-    on dev, in the architecture's mode, and on any test sets.
+    on dev, in the architecture's mode, and on any test sets. The run is logged to MLflow if a store
+    is named. Under torchrun, every process calls this and they share the work.
     """
     spec, sweep = _load_training(architecture, config, seed, overrides)
     if spec.chunk_frames:
@@ -153,8 +155,13 @@ def train(
             check_head_streams(sweep.train.head)
         except FieldError as error:
             raise InputError(f"train.head: {error}") from None
-    epochs = sweep.job(spec, "train").epochs
+    epochs, uri = sweep.job(spec, "train").epochs, sweep.tracking.chosen_uri()
     from sweeps.single import train_one
+
+    def tracker(job: Any, data: dict[str, Any]) -> Any:
+        from dashboards.tracking.training import TrainingLog
+
+        return TrainingLog(str(uri), sweep, Path(out), job, data)
 
     outcome = train_one(
         spec,
@@ -162,6 +169,7 @@ def train(
         Path(out),
         progress_bar(_FEATURES),
         lambda curve: print_epoch(curve, spec.mode, epochs),
+        tracker if uri else None,
     )
     last = outcome.curve[-1]
     report: dict[str, Any] = {"id": spec.id, "mode": spec.mode, **last.dev[spec.mode].model_dump()}
@@ -188,6 +196,7 @@ def pretrain(
 
     Give that folder to `train` to fine-tune it. Returns the last epoch's losses and codebook use.
     """
+    refuse_several_processes("pretrain")
     spec, sweep = _load_training(architecture, config, seed, overrides, pretraining=True)
     from sweeps.single import pretrain_one
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,20 +18,25 @@ from search_space.specs.head import Head
 from search_space.storage import write_text
 from sweeps.config.changes import list_changes
 from sweeps.config.sweep import SweepConfig
-from sweeps.interrupts import Interrupts
-from trainers.data.dataset import fingerprint_of, prepare_data
+from sweeps.overseeing import overseeing
+from trainers.data.batches import make_batches
+from trainers.data.dataset import Dataset, fingerprint_of, prepare_data
 from trainers.data.parallel import Progress
 from trainers.data.selection import Findings
 from trainers.pretraining.audio import load_audio
 from trainers.pretraining.config import SHARED_KEYS, Pretraining, PretrainingEpoch
 from trainers.pretraining.trainer import Pretrainer, run_pretraining
 from trainers.training.devices import best_device, keep_freed_memory
-from trainers.training.job import Outcome
-from trainers.training.oversight import CHECKPOINT, Oversight
+from trainers.training.job import Epoch, Job, Outcome
+from trainers.training.oversight import CHECKPOINT
 from trainers.training.recipe import Recipe
 from trainers.training.run import OnEpoch, run_job
+from trainers.training.team import Team, join_team
 
 _LOCK = "train.lock"
+
+# Given the job and its data's fingerprint. What it yields is told each outcome so far.
+Tracker = Callable[[Job, dict[str, Any]], AbstractContextManager[Callable[[Outcome], None]]]
 
 
 class _PretrainingJob(Record):
@@ -47,16 +52,66 @@ def train_one(
     folder: Path,
     showing_progress: AbstractContextManager[Progress],
     on_epoch: OnEpoch,
+    tracker: Tracker | None = None,
 ) -> Outcome:
-    """Train into `folder`, on the very utterances that the sweep's trials had. It can resume."""
-    inputs = [*config.inputs(), (architecture.frontend, architecture.stem)]
-    with showing_progress as progress:
-        data = prepare_data(config.data, config.job(architecture, "train").recipe, inputs, progress)
+    """Train into `folder`, on the very utterances that the sweep's trials had. It can resume.
+
+    Under torchrun every process calls this, and only the first uses the folder and the observers.
+    """
+    team, device = join_team(_device(config))
+    data = _prepare(architecture, config, showing_progress, team)
     head = _settle_head(architecture.head, config.train.head_for(architecture, len(data.tokens)))
     job = config.job(architecture.replace(head=head), "train")
     fingerprint = data.fingerprint | {"test": data.test_fingerprint}
-    with _claim(folder, job, fingerprint), _overseeing(config, folder) as oversight:
-        return run_job(job, data, folder, _device(config), on_epoch, oversight)
+    _check_team(team, job, data, fingerprint)
+    with ExitStack() as stack:
+        with team.agreeing():
+            if team.leads:
+                stack.enter_context(_claim(folder, job, fingerprint))
+        oversight = stack.enter_context(overseeing(folder, config.resources.checkpoint_every, team))
+        log = stack.enter_context(tracker(job, fingerprint)) if tracker and team.leads else None
+
+        def report(curve: Sequence[Epoch]) -> None:
+            on_epoch(curve)
+            if log:
+                log(Outcome(curve=tuple(curve)))
+
+        outcome = run_job(job, data, folder, device, report, oversight, team)
+        if log:
+            log(outcome)
+        return outcome
+
+
+def _prepare(
+    spec: Architecture,
+    config: SweepConfig,
+    showing_progress: AbstractContextManager[Progress],
+    team: Team,
+) -> Dataset:
+    """The leader goes first, so the others find the features in the cache if they share it."""
+    inputs = [*config.inputs(), (spec.frontend, spec.stem)]
+    prepare = partial(prepare_data, config.data, config.job(spec, "train").recipe, inputs)
+    with team.agreeing():
+        if team.leads:
+            with showing_progress as progress:
+                data = prepare(progress)
+    with team.agreeing():
+        return data if team.leads else prepare()
+
+
+def _check_team(team: Team, job: Job, data: Dataset, fingerprint: dict[str, Any]) -> None:
+    if team.size == 1:
+        return
+    first, *others = team.gather(_describe(job, fingerprint))
+    for rank, other in enumerate(others, start=1):
+        for change in list_changes(first, other):
+            raise InputError(f"rank {rank} was given another training than rank 0 ({change})")
+    batches = make_batches(data.train, job.recipe.batch_seconds, None, job.architecture.frontend)
+    if (usual := len(data.train) / len(batches)) < team.size:
+        warn(
+            f"a batch holds {usual:.1f} utterances on average, so some of the {team.size} "
+            "processes will be idle. They share each batch: raise train.batch_seconds."
+        )
 
 
 def pretrain_one(
@@ -74,24 +129,15 @@ def pretrain_one(
         examples = load_audio(config.data, settings, spec, progress, findings)
     anywhere = settings.model_copy(update={"audio": ()})  # The audio counts by its content.
     job = _PretrainingJob(architecture=spec, recipe=recipe, seed=config.seed, pretrain=anywhere)
-    with _claim(folder, job, fingerprint_of(examples)), _overseeing(config, folder) as oversight:
+    with (
+        _claim(folder, job, fingerprint_of(examples)),
+        overseeing(folder, config.resources.checkpoint_every) as oversight,
+    ):
         start = partial(Pretrainer, spec, settings, examples, recipe, config.seed, _device(config))
         curve = run_pretraining(start, settings, folder, on_epoch, oversight)
     notes = [note for note in findings.notes if note not in findings.cautions]
     seconds = round(sum(example.seconds for example in examples), 2)
     return curve, {"clips": len(examples), "seconds": seconds, "notes": notes}
-
-
-@contextmanager
-def _overseeing(config: SweepConfig, folder: Path) -> Iterator[Oversight]:
-    """A signal takes effect at the next batch, after a checkpoint."""
-    with Interrupts() as interrupts:
-        interrupts.defer()
-        yield Oversight(
-            config.resources.checkpoint_every,
-            interrupts.is_pending,
-            lambda damage: warn(f"{folder}: {damage}"),
-        )
 
 
 def _device(config: SweepConfig) -> torch.device:
@@ -121,6 +167,10 @@ def _settle_head(recorded: Head | None, needed: Head) -> Head:
     return needed.model_copy(update={"outputs_per_frame": outputs})
 
 
+def _describe(job: Record, data: Any) -> dict[str, Any]:
+    return job.model_dump(mode="json") | {"data": data}
+
+
 @contextmanager
 def _claim(folder: Path, job: Record, data: Any) -> Iterator[None]:
     """Go on only in an empty folder, or one where no other job has finished an epoch."""
@@ -130,7 +180,7 @@ def _claim(folder: Path, job: Record, data: Any) -> Iterator[None]:
     except filelock.Timeout:
         raise InputError(f"{folder}: another process is training there") from None
     with held:
-        marker, wanted = folder / "job.json", job.model_dump(mode="json") | {"data": data}
+        marker, wanted = folder / "job.json", _describe(job, data)
         begun = (folder / CHECKPOINT).exists() or (folder / "weights.safetensors").exists()
         if not marker.exists():
             if any(path.name != _LOCK for path in folder.iterdir()):

@@ -89,6 +89,9 @@ def test_an_epoch_takes_each_utterance_once_with_its_own_text(long_recipe, monke
     assert resident.steps.nbytes == resident_bytes(data.train, frontend)
     for batch in batches:
         torch.testing.assert_close(resident(batch), trainer.feed(batch))
+        for rows in slice(1, None, 2), slice(0, 0):  # One process's share of the batch.
+            expected = tuple(whole[rows] for whole in trainer.feed(batch))
+            torch.testing.assert_close(resident(batch, rows), expected)
         longest = max(trainer.examples[i].seconds for i in batch)
         assert longest * len(batch) <= job.recipe.batch_seconds
 

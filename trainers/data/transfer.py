@@ -38,9 +38,13 @@ class Feeder:
             with suppress(torch.OutOfMemoryError):  # Batches then come from the cache.
                 self.steps = torch.from_numpy(joined).to(device)
 
-    def __call__(self, batch: list[int]) -> tuple[Tensor, Tensor]:
-        """Return features (B, T, F) on the device, and lengths (B,) on the host."""
-        lengths, longest = self.lengths[batch], max(self.cached[index].steps for index in batch)
+    def __call__(self, batch: list[int], rows: slice = slice(None)) -> tuple[Tensor, Tensor]:
+        """Return features (B, T, F) on the device, and lengths (B,) on the host.
+
+        Only `rows` of the batch are read, but they are padded as all of it would be.
+        """
+        longest, batch = max(self.cached[index].steps for index in batch), batch[rows]
+        lengths = self.lengths[batch]
         if self.steps is None:
             padded = np.zeros((len(batch), longest, self.size), np.float32)
             for row, index in zip(padded, batch, strict=True):
@@ -48,5 +52,5 @@ class Feeder:
             return send(torch.from_numpy(padded), self.device), lengths
         starts, ends = send(torch.stack([self.starts[batch], lengths]), self.device)
         valid = valid_mask(ends, longest)
-        rows = (starts[:, None] + torch.arange(longest, device=self.device)) * valid
-        return self.steps[rows] * valid[..., None], lengths
+        places = (starts[:, None] + torch.arange(longest, device=self.device)) * valid
+        return self.steps[places] * valid[..., None], lengths

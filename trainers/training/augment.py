@@ -28,14 +28,20 @@ def _spans(extents: Tensor, size: int, count: int, share: float, rng: torch.Gene
 
 
 def spec_augment(
-    features: Tensor, lengths: Tensor, *, spec: SpecAugment, rng: torch.Generator
+    features: Tensor,
+    lengths: Tensor,
+    *,
+    spec: SpecAugment,
+    rng: torch.Generator,
+    rows: slice = slice(None),
 ) -> Tensor:
     """Zero random bands and stretches of normalised features (B, T, F), on their device.
 
-    `rng` is the host's, so a seed gives the same masks on every device.
+    `rng` is the host's, so a seed gives the same masks on every device. `features` may hold
+    only some `rows` of the batch that `lengths` describes, and they get the masks they had in it.
     """
     _, steps, bins = features.shape
     in_time = _spans(lengths, steps, spec.time_masks, spec.time_share, rng)
     all_bins = torch.full_like(lengths, bins)
     in_frequency = _spans(all_bins, bins, spec.frequency_masks, spec.frequency_share, rng)
-    return features.masked_fill(in_time[:, :, None] | in_frequency[:, None], 0)
+    return features.masked_fill(in_time[rows, :, None] | in_frequency[rows, None], 0)

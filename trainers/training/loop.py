@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ from trainers.training.memory import resident_bytes
 from trainers.training.optimizers import build_optimizers
 from trainers.training.oversight import CHECKPOINT, Oversight, Paused
 from trainers.training.recipe import Recipe
+from trainers.training.team import ALONE, Team
 
 _STATISTICS_UTTERANCES = 2000  # Plenty for feature means and token priors.
 _STEPS_UNCHECKED = 100  # Looking at the loss makes the host wait for a GPU.
@@ -46,7 +47,11 @@ class _Progress:
 
 
 class Loop(ABC, Generic[Model, Summary]):
-    """On a CPU, a resumed run equals one that never stopped, at whichever batch it stopped."""
+    """On a CPU, a resumed run equals one that never stopped, at whichever batch it stopped.
+
+    A team's processes draw the same batches and each takes a share of every one. Their weights and
+    optimisers stay equal, so the leader's checkpoint serves a team of any size.
+    """
 
     summary: type[Summary]  # Of an epoch.
     section = "train"  # Of the sweep file, for messages.
@@ -58,9 +63,10 @@ class Loop(ABC, Generic[Model, Summary]):
         recipe: Recipe,
         seed: int,
         device: torch.device,
+        team: Team = ALONE,
     ) -> None:
         torch.manual_seed(seed)
-        self.model, self.recipe, self.seed = build(), recipe, seed
+        self.model, self.recipe, self.seed, self.team = build(), recipe, seed, team
         self._pool = SpeedPool(examples, recipe.speed_perturbation)
         self.examples = self._pool.examples  # What a batch's indices refer to.
         frontend = self.model.architecture.frontend
@@ -69,6 +75,7 @@ class Loop(ABC, Generic[Model, Summary]):
         self.micro_batches = 1  # Doubles each time that memory runs out.
         self._initialize(slice(0, len(examples), math.ceil(len(examples) / _STATISTICS_UTTERANCES)))
         self.model.to(device)
+        team.copy_from_leader([*self.model.parameters(), *self.model.buffers()])
         self.optimizers = build_optimizers(self.model, recipe)
         self._weights = list(self.model.parameters())
         self.curve: list[Summary] = []
@@ -96,16 +103,19 @@ class Loop(ABC, Generic[Model, Summary]):
     def _update(self, loss_of: Callable[[slice], Tensor], size: int, lr: float) -> Tensor:
         """Descend the mean loss of `size` utterances. Return its sum and the gradient's norm.
 
-        It reads nothing back from the device, so the host can run ahead of a GPU.
+        `loss_of` is given parts of this process's share. Nothing is read back from the device, so
+        the host can run ahead of a GPU.
         """
+        own = len(range(size)[self.team.share])
         while True:
             try:
-                loss = self._backpropagate(loss_of, size)
+                loss = self._backpropagate(loss_of, own, size)
                 break
             except torch.OutOfMemoryError:
-                if self.micro_batches >= size:
+                if self.micro_batches >= own:
                     raise
                 self.micro_batches *= 2
+        loss = self.team.sum_gradients(self._weights, loss)
         norm = torch.nn.utils.clip_grad_norm_(
             self._weights, self.recipe.max_grad_norm, foreach=True
         )
@@ -115,11 +125,13 @@ class Loop(ABC, Generic[Model, Summary]):
             optimizer.step()
         return torch.stack([loss, norm])
 
-    def _backpropagate(self, loss_of: Callable[[slice], Tensor], size: int) -> Tensor:
+    def _backpropagate(self, loss_of: Callable[[slice], Tensor], own: int, size: int) -> Tensor:
         for optimizer in self.optimizers:
             optimizer.zero_grad()
-        losses, part = [], math.ceil(size / self.micro_batches)
-        for start in range(0, size, part):
+        if not own:
+            return torch.zeros((), device=self.model.device)
+        losses, part = [], math.ceil(own / self.micro_batches)
+        for start in range(0, own, part):
             with autocast(self.model.device, self.recipe.precision):
                 loss = loss_of(slice(start, start + part))
             (loss / size).backward()
@@ -133,6 +145,7 @@ class Loop(ABC, Generic[Model, Summary]):
     def run_epoch(self) -> None:
         """Train for one more epoch, or for the rest of one, and extend the curve."""
         progress = self._train_epoch()
+        self.team.copy_from_leader(list(self.model.buffers()))  # Batch norm's statistics.
         remaining = self.recipe.epochs - len(self.curve) - 1
         if not remaining:
             self._average.fold_into(self.model)
@@ -163,11 +176,17 @@ class Loop(ABC, Generic[Model, Summary]):
             torch.set_rng_state(resumed["rng"])
         for done, batch in enumerate(batches[progress.batches :], start=progress.batches + 1):
             lr = recipe.lr_at((epoch + (done - 0.5) / len(batches)) / recipe.epochs)
+            if self.team.size > 1:  # Each has its own dropout, and no state that it must save.
+                stream = np.random.default_rng([self.seed, epoch, done, 1 + self.team.rank])
+                torch.manual_seed(int(stream.integers(2**62)))
             progress.batches, progress.totals = done, progress.totals + self.step(batch, lr)
             if done % _STEPS_UNCHECKED == 0 or done == len(batches):
                 self._check_finite(progress)
-            self._pause_if_asked()
-            if time.monotonic() - self._saved > self._oversight.checkpoint_seconds:
+            due = time.monotonic() - self._saved > self._oversight.checkpoint_seconds
+            stop, due = self.team.anywhere([self._oversight.wants_stop(), due])
+            if stop:
+                self._pause()
+            if due:
                 self._save()
         return progress
 
@@ -184,26 +203,44 @@ class Loop(ABC, Generic[Model, Summary]):
                 f"not finite. Lower {self.section}.lr."
             )
 
-    def _pause_if_asked(self) -> None:
-        if self._oversight.wants_stop():
-            self._save()
-            raise Paused
+    def _pause(self) -> NoReturn:
+        self._save()
+        raise Paused
+
+    def _share_out(
+        self, decode: Callable[[Sequence[Example]], list[str]], examples: Sequence[Example]
+    ) -> list[str]:
+        """Each process decodes its share, and all get every result. If one pauses, all do."""
+        try:
+            own = decode(share) if (share := examples[self.team.share]) else []
+        except Paused:
+            self.team.gather(None)
+            raise
+        results = [""] * len(examples)
+        for rank, found in enumerate(self.team.gather(own)):
+            if found is None:
+                self._pause()
+            results[rank :: self.team.size] = found
+        return results
 
     def keep_in(self, folder: Path, oversight: Oversight) -> None:
         """Go on from the folder's checkpoint if it has one, and save checkpoints there."""
         self._checkpoint, self._oversight = folder / CHECKPOINT, oversight
 
         def before_scoring(encoder: torch.nn.Module, inputs: object) -> None:
-            if not encoder.training:
-                self._pause_if_asked()
+            if not encoder.training and self._oversight.wants_stop():
+                self._pause()
 
         # The copies that scoring and analyses make of the model keep this hook.
         self.model.encoder.register_forward_pre_hook(before_scoring)
-        if self._checkpoint.exists():
+        state = None
+        if self.team.leads and self._checkpoint.exists():
             try:
-                self._load(read_checkpoint(self._checkpoint))
+                state = read_checkpoint(self._checkpoint)
             except DamagedCheckpointError as error:
                 oversight.on_damage(f"its checkpoint is damaged ({error}), so it starts afresh")
+        if state := self.team.from_leader(state):
+            self._load(state)
 
     def _save(self) -> None:
         if self._checkpoint is None:
@@ -223,7 +260,8 @@ class Loop(ABC, Generic[Model, Summary]):
                 "augment_rng": self._augment_rng.get_state(),
                 "rng": torch.get_rng_state(),
             }
-        write_checkpoint(self._checkpoint, state)
+        if self.team.leads:
+            write_checkpoint(self._checkpoint, state)
         self._saved = time.monotonic()
 
     def _load(self, state: dict[str, Any]) -> None:

@@ -17,6 +17,7 @@ from trainers.training.hypotheses import HYPOTHESES
 from trainers.training.job import Counts, Epoch, Job, Outcome, Score
 from trainers.training.oversight import CHECKPOINT, Oversight
 from trainers.training.scoring import count_by_speaker, count_errors, score
+from trainers.training.team import ALONE, Team
 from trainers.training.trainer import Trainer
 
 OnEpoch = Callable[[Sequence[Epoch]], None]  # Given the whole curve so far.
@@ -29,24 +30,29 @@ def run_job(
     device: torch.device,
     on_epoch: OnEpoch,
     oversight: Oversight | None = None,
+    team: Team = ALONE,
 ) -> Outcome:
     """Train to the job's budget, and publish the outcome in `folder`.
 
     A job that has ended is not run again, and one that was interrupted goes on from its last
     checkpoint. Short of the recipe's epochs it leaves that, and at them a model and its hypotheses.
+    Of a team, only the leader uses the folder and calls `on_epoch`.
     """
-    if (outcome := Outcome.read(folder)) and outcome.ends(job.epochs):
+    outcome = team.from_leader(Outcome.read(folder) if team.leads else None)
+    if outcome and outcome.ends(job.epochs):
         return outcome
-    trainer = Trainer(job, data, device)
+    trainer = Trainer(job, data, device, team)
     trainer.keep_in(folder, oversight or Oversight())
     while len(trainer.curve) < job.epochs:
         trainer.run_epoch()
-        on_epoch(trainer.curve)
+        if team.leads:
+            on_epoch(trainer.curve)
     is_whole = job.epochs == job.recipe.epochs
     outcome = _conclude(trainer, folder) if is_whole else Outcome(curve=tuple(trainer.curve))
-    outcome.publish(folder)
-    if is_whole:
-        (folder / CHECKPOINT).unlink(missing_ok=True)
+    if team.leads:
+        outcome.publish(folder)
+        if is_whole:
+            (folder / CHECKPOINT).unlink(missing_ok=True)
     return outcome
 
 
@@ -73,8 +79,9 @@ def _conclude(trainer: Trainer, folder: Path) -> Outcome:
                 counts[split][mode] = count_by_speaker(examples, errors)
             if split != "dev" and mode == spec.mode:
                 tests[split.removeprefix("test/")] = score(references, hypotheses)
-    write_text(folder / HYPOTHESES, "".join(lines))
-    if job.analyzed:
-        analyze_finalist(trainer.model, data.dev).save(folder / ANALYSIS)
-    save_model(trainer.model, folder, normalize_text=data.normalize_text)
+    if trainer.team.leads:
+        write_text(folder / HYPOTHESES, "".join(lines))
+        if job.analyzed:
+            analyze_finalist(trainer.model, data.dev).save(folder / ANALYSIS)
+        save_model(trainer.model, folder, normalize_text=data.normalize_text)
     return Outcome(curve=tuple(trainer.curve), tests=tests, counts=counts)

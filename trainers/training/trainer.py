@@ -18,6 +18,7 @@ from trainers.training.augment import spec_augment, stretch
 from trainers.training.job import Epoch, Job, Score
 from trainers.training.loop import Loop
 from trainers.training.scoring import decode_all, score
+from trainers.training.team import ALONE, Team
 
 # Stretched lengths are multiples of this, since each new shape has its convolutions compiled anew.
 _GRID_SECONDS = 0.16
@@ -26,11 +27,11 @@ _GRID_SECONDS = 0.16
 class Trainer(Loop[Recognizer, Epoch]):
     summary = Epoch
 
-    def __init__(self, job: Job, data: Dataset, device: torch.device) -> None:
+    def __init__(self, job: Job, data: Dataset, device: torch.device, team: Team = ALONE) -> None:
         self.job, self.data = job, data
         self._frames = cache(job.architecture.frames)
         build = partial(Recognizer, job.architecture, data.tokens, job.recipe.dropout)
-        super().__init__(build, data.train, job.recipe, job.seed, device)
+        super().__init__(build, data.train, job.recipe, job.seed, device, team)
         self.model.longest_seconds = max(row.seconds for row in (*self.examples, *data.dev))
 
     @cached_property
@@ -50,20 +51,23 @@ class Trainer(Loop[Recognizer, Epoch]):
 
     def step(self, batch: list[int], lr: float) -> Tensor:
         """Return the summed loss and the gradient's norm."""
-        model, masks = self.model, self.recipe.spec_augment
-        features, steps = self.feed(batch)
+        model, masks, own = self.model, self.recipe.spec_augment, self.team.share
+        # Augmentation is drawn for the whole batch, so it is the same however that is shared out.
+        features, steps = self.feed(batch, own)[0], self.feed.lengths[batch]
         lengths = send(steps, model.device)
-        features = model.normalizer(features, lengths)
+        features = model.normalizer(features, lengths[own])
         if (size := self._draw_size(batch, steps.tolist())) != features.shape[1]:
-            features, steps = stretch(features, lengths, size), steps * size // features.shape[1]
+            steps = steps * size // features.shape[1]
+            features = stretch(features, lengths[own], size)
             lengths = send(steps, model.device)
-        features = spec_augment(features, lengths, spec=masks, rng=self._augment_rng)
+        features = spec_augment(features, lengths, spec=masks, rng=self._augment_rng, rows=own)
+        lengths, targets = lengths[own], [self.targets[index] for index in batch[own]]
         # The losses want their lengths on the host, so they are worked out there.
-        counts = torch.tensor([self._frames(length) for length in steps.tolist()])
+        counts = torch.tensor([self._frames(length) for length in steps[own].tolist()])
 
         def loss_of(part: slice) -> Tensor:
             frames, _ = model.encoder(features[part], lengths[part])
-            return model.head.loss(frames, counts[part], [self.targets[i] for i in batch[part]])
+            return model.head.loss(frames, counts[part], targets[part])
 
         return self._update(loss_of, len(batch), lr)
 
@@ -85,7 +89,8 @@ class Trainer(Loop[Recognizer, Epoch]):
     def decode(self, examples: Sequence[Example], mode: Mode) -> list[str]:
         """In float32, whatever the training's precision, as a saved model is run."""
         model = self.model.eval() if mode == "full" else self.model.in_mode(mode)
-        return decode_all(model, examples, self.recipe.batch_seconds / self.micro_batches)
+        seconds = self.recipe.batch_seconds / self.micro_batches / self.team.size
+        return self._share_out(lambda own: decode_all(model, own, seconds), examples)
 
     def score_dev(self) -> dict[Mode, Score]:
         dev, modes = self.data.dev, self.job.architecture.modes
