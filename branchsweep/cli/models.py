@@ -135,6 +135,7 @@ def pretrain(
     out.print(f"Learned from {duration(report['audio']['seconds'])} of audio.")
     if report["collapsed"]:
         out.print("The codebook ended collapsed, so the encoder may have learned little.")
-    flags = [word for override in overrides or () for word in ("--set", override)]
+    public = (override for override in overrides or () if "tracking" not in override.split("=")[0])
+    flags = [word for override in public for word in ("--set", override)]
     command = shlex.join(["branchsweep", "train", str(folder), "--config", str(config), *flags])
     return out.print(f"The encoder is in {folder}. Fine-tune it:\n  {command} --out tuned")

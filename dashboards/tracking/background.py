@@ -11,6 +11,7 @@ from dashboards.pages.dashboard import write_dashboard
 from dashboards.tracking.mirror import Mirror
 from dashboards.tracking.store import Store
 from search_space.inputs.errors import warn
+from sweeps.config.tracking import describe_failure
 from sweeps.ledger.results import Results
 
 _PAUSE_SECONDS = 2
@@ -80,6 +81,6 @@ class BackgroundMirror:
             self._mirrored, self._problem = results if with_page else None, None
         except Exception as error:  # Stores, drivers and HTTP clients share no narrower class.
             first = self._problem is None
-            self._mirror, self._problem = None, self._store.describe(error)
+            self._mirror, self._problem = None, describe_failure(error, self._store.uri)
             if first and not self._closing.is_set():
                 warn(f"MLflow cannot be updated ({self._problem}). Training goes on.")

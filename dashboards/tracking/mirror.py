@@ -4,23 +4,20 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
 from dashboards.comparisons import SUFFIXES, comparison_table
 from dashboards.pages.dashboard import DASHBOARD, state_of, write_dashboard
 from dashboards.tables import to_csv
 from dashboards.tracking import records
+from dashboards.tracking.experiments import experiment_named, open_client
 from search_space.inputs.document import dump_yaml
-from sweeps.config.tracking import SQLITE, sqlite_path
 from sweeps.ledger.points import variant_name
 from sweeps.ledger.results import FRONT_COLUMNS, Results
 from sweeps.ledger.store import Entry
 
-ARTIFACTS = "mlflow-artifacts"
 SWEEP_TAG, _JOB = "branchsweep.sweep", "branchsweep.job"
 # Written last, to say how far a run has been mirrored.
 _EPOCHS, _STATE = "branchsweep.epochs", "branchsweep.state"
@@ -35,11 +32,6 @@ _RUN_STATUS = {
 }
 
 
-def artifact_root(database: Path) -> str:
-    """Beside the database. MLflow's default is wherever the command happened to be run."""
-    return (database.parent / ARTIFACTS).as_uri()
-
-
 class Mirror:
     """Finds its runs again by their tags, so it keeps no state and never doubles a run.
 
@@ -47,9 +39,9 @@ class Mirror:
     """
 
     def __init__(self, uri: str, results: Results) -> None:
-        self.client = MlflowClient(uri)
+        self.client = open_client(uri)
         self.sweep_id = results.facts["sweep_id"]
-        self.experiment_id = self._experiment(uri, results.name)
+        self.experiment_id = experiment_named(self.client, results.name)
         runs: dict[str, Run] = {}
         for run in sorted(self._existing_runs(), key=lambda run: -len(run.data.tags)):
             is_empty_twin = runs.setdefault(run.data.tags[_JOB], run) is not run
@@ -66,16 +58,6 @@ class Mirror:
         """The dashboard's address in the UI, after the server's own."""
         run = f"/#/experiments/{self.experiment_id}/runs/{self._run_ids[_PARENT]}"
         return f"{run}/artifacts/{DASHBOARD}?workflowType=machine_learning"
-
-    def _experiment(self, uri: str, name: str) -> str:
-        # The name of a deleted experiment cannot be used again.
-        while found := self.client.get_experiment_by_name(name):
-            if found.lifecycle_stage == "active":
-                return found.experiment_id
-            name += "+"
-        root = artifact_root(sqlite_path(uri)) if uri.startswith(SQLITE) else None
-        kind = {"mlflow.experimentKind": "custom_model_development"}
-        return self.client.create_experiment(name, root, kind)
 
     def _existing_runs(self) -> Iterator[Run]:
         query, token = f"tags.`{SWEEP_TAG}` = '{self.sweep_id}'", None

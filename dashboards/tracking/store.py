@@ -4,11 +4,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-from dashboards.tracking.mirror import ARTIFACTS, SWEEP_TAG, Mirror, artifact_root
-from search_space.storage import replacing
-from sweeps.config.tracking import hide_credentials, sqlite_uri, without_credentials
+from dashboards.tracking.experiments import ARTIFACTS, artifact_root
+from dashboards.tracking.mirror import SWEEP_TAG, Mirror
+from sweeps.config.tracking import sqlite_uri, without_credentials
 from sweeps.ledger.lease import Lease
 from sweeps.ledger.results import Results
 
@@ -26,18 +24,11 @@ class Store:
         """Hold the lease first."""
         if self._is_own and self.database.exists():
             self._keep_artifacts_here(results.name)
-        elif self._is_own:
-            # Creating a store takes seconds, and MLflow cannot open one that was stopped halfway.
-            with replacing(self.database) as scratch:
-                SqlAlchemyStore(sqlite_uri(scratch), artifact_root(self.database)).engine.dispose()
         return Mirror(self.uri, results)
 
     def link(self, path: str) -> str | None:
         is_server = self.uri.startswith("http")
         return without_credentials(self.uri).rstrip("/") + path if is_server else None
-
-    def describe(self, error: Exception) -> str:
-        return hide_credentials(str(error) or repr(error), self.uri).splitlines()[0][:200]
 
     def _keep_artifacts_here(self, name: str) -> None:
         """MLflow stores their places absolute. The folder may have moved, or be someone else's."""

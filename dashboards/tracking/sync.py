@@ -7,7 +7,7 @@ from typing import Any
 from dashboards.tracking.store import Store
 from search_space.inputs.document import Document
 from search_space.inputs.errors import InputError
-from sweeps.config.tracking import Tracking, without_credentials
+from sweeps.config.tracking import Tracking, describe_failure, without_credentials
 from sweeps.ledger.lease import HeldError
 from sweeps.ledger.results import load_results
 
@@ -33,7 +33,7 @@ def sync_sweep(folder: str | os.PathLike[str], uri: str | None = None) -> dict[s
         raise InputError(f"{folder}: {holder} is mirroring it, and keeps it up to date") from None
     except Exception as error:  # Stores, drivers and HTTP clients share no narrower class.
         raise OSError(
-            f"{shown} cannot be updated ({store.describe(error)}). If it needs a password, give "
-            "the whole URI in MLFLOW_TRACKING_URI."
+            f"{shown} cannot be updated ({describe_failure(error, store.uri)}). If it needs a "
+            "password, give the whole URI in MLFLOW_TRACKING_URI."
         ) from None
     return {"uri": shown, "runs": len(results.entries), "url": store.link(mirror.page_path)}

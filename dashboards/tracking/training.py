@@ -10,20 +10,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import filelock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
-from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
+from dashboards.tracking.experiments import experiment_named, open_client
 from dashboards.tracking.records import milliseconds
-from dashboards.tracking.store import artifact_root
 from search_space.cost import cost
 from search_space.inputs.document import dump_yaml
 from search_space.inputs.errors import warn
 from search_space.spaces.changes import dotted
-from search_space.storage import digest, replacing, write_text
+from search_space.storage import digest, write_text
 from sweeps.config.sweep import SweepConfig
-from sweeps.config.tracking import SQLITE, hide_credentials, sqlite_path, sqlite_uri
+from sweeps.config.tracking import describe_failure
 from trainers.training.job import Job, Outcome
 
 _IDENTITY = "tracking.json"
@@ -90,7 +88,7 @@ class TrainingLog:
                 self._logged, self._problem = snapshot, None
             except Exception as error:  # Stores, drivers and HTTP clients share no narrower class.
                 first = self._problem is None
-                self._problem = hide_credentials(str(error) or repr(error)).splitlines()[0][:200]
+                self._problem = describe_failure(error, self._uri)
                 if first and self._latest.status == "RUNNING":
                     warn(f"MLflow cannot be updated ({self._problem}). Training goes on.")
             if snapshot.status != "RUNNING":
@@ -99,9 +97,8 @@ class TrainingLog:
 
     def _sync(self, snapshot: _Snapshot) -> None:
         """It keeps no state of its own, so it can follow a failure at any point."""
-        (outcome, status), artifacts = snapshot, _prepare_store(self._uri)
-        client = MlflowClient(self._uri)
-        run = self._find_run(client, artifacts)
+        (outcome, status), client = snapshot, open_client(self._uri)
+        run = self._find_run(client)
         run_id, tags = run.info.run_id, run.data.tags
         if run.info.lifecycle_stage != "active" or tags.get(_STATE) == "FINISHED":
             return
@@ -122,13 +119,8 @@ class TrainingLog:
         reached = str(max(logged, len(outcome.curve)))
         client.log_batch(run_id, tags=[RunTag(_EPOCHS, reached), RunTag(_STATE, status)])
 
-    def _find_run(self, client: MlflowClient, artifacts: str | None) -> Run:
-        name = self._experiment
-        # The name of a deleted experiment cannot be used again.
-        while (found := client.get_experiment_by_name(name)) and found.lifecycle_stage != "active":
-            name += "+"
-        kind = {"mlflow.experimentKind": "custom_model_development"}
-        place = found.experiment_id if found else client.create_experiment(name, artifacts, kind)
+    def _find_run(self, client: MlflowClient) -> Run:
+        place = experiment_named(client, self._experiment)
         if runs := client.search_runs([place], f"tags.`{_MODEL}` = '{self._key}'", ViewType.ALL):
             return runs[0]
         return client.create_run(place, milliseconds(time.time()), {_MODEL: self._key}, self._name)
@@ -195,18 +187,3 @@ def _identify(folder: Path, experiment: str) -> tuple[str, str]:
     own = uuid.uuid4().hex
     write_text(path, json.dumps({"id": own, "experiment": experiment}))
     return own, experiment
-
-
-def _prepare_store(uri: str) -> str | None:
-    """Create a SQLite store that is missing, and return where its artifacts go."""
-    if not uri.startswith(SQLITE):
-        return None
-    database = sqlite_path(uri.partition("?")[0])
-    if not database.exists():
-        database.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(database.with_suffix(".lock")):
-            # That takes seconds, and MLflow cannot open one that was stopped halfway.
-            if not database.exists():
-                with replacing(database) as scratch:
-                    SqlAlchemyStore(sqlite_uri(scratch), artifact_root(database)).engine.dispose()
-    return artifact_root(database)

@@ -15,7 +15,8 @@ from pathlib import Path
 import psutil
 
 from dashboards.pages.dashboard import DASHBOARD
-from dashboards.tracking.mirror import Mirror, artifact_root
+from dashboards.tracking.experiments import artifact_root
+from dashboards.tracking.mirror import Mirror
 from dashboards.tracking.store import Store
 from dashboards.tracking.tunnel import tunnel_command
 from search_space.inputs.errors import InputError

@@ -61,6 +61,11 @@ def hide_credentials(text: str, uri: str = "") -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
+def describe_failure(error: Exception, uri: str) -> str:
+    """A line on why the store at `uri` could not be used, which is safe to print."""
+    return hide_credentials(str(error) or repr(error), uri).splitlines()[0][:200]
+
+
 class Tracking(Record):
     uri: Annotated[str, BeforeValidator(_check_uri)] | None = None
 

@@ -13,11 +13,12 @@ import pytest
 import yaml
 from helpers import falling_with_size, simulate
 
-from branchsweep import InputError, InputWarning, load_architecture, load_results, serve_ui
+from branchsweep import InputError, load_architecture, load_results, serve_ui
 from dashboards.tables import to_csv
 from dashboards.tracking import background
 from dashboards.tracking.background import BackgroundMirror
-from dashboards.tracking.mirror import Mirror, MlflowClient
+from dashboards.tracking.experiments import MlflowClient
+from dashboards.tracking.mirror import Mirror
 from dashboards.tracking.store import Store
 
 SWEEP = {
@@ -119,15 +120,6 @@ def test_a_users_server_gets_the_runs_and_a_failures_cause(served, tmp_path):
     assert len(runs) == 8
     (failed,) = [run for run in runs if run.info.status == "FAILED"]
     assert "the loss is nan" in failed.data.tags["error"]
-
-
-def test_a_server_that_is_down_costs_no_trial_and_shows_no_password(tmp_path):
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        with pytest.warns(InputWarning, match="MLflow") as warned:
-            mirrored(tmp_path, f"http://me:secret@127.0.0.1:{unheard.getsockname()[1]}")
-    assert "secret" not in str([str(warning.message) for warning in warned])
-    assert load_results(tmp_path).status == "finished"
 
 
 def test_the_front_is_updated_during_the_sweep_and_a_locked_store_holds_nothing_up(tmp_path):

@@ -12,7 +12,7 @@ from scipy import stats
 
 from branchsweep import InputError, InputWarning, comparison_table, cost, load_results
 from branchsweep.cli.views import print_findings
-from dashboards.tracking.mirror import MlflowClient
+from dashboards.tracking.experiments import MlflowClient
 from sweeps.config.sweep import load_sweep
 from sweeps.stats.intervals import Estimate, paired_difference
 from sweeps.stats.verdicts import detectable, holm, seeds_to_settle, verdicts

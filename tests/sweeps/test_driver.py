@@ -9,7 +9,7 @@ import pytest
 from helpers import addresses_in, cli, cli_json, traced, write_manifest, write_sweep
 
 from branchsweep import load_analysis, load_results
-from dashboards.tracking.mirror import MlflowClient
+from dashboards.tracking.experiments import MlflowClient
 
 
 def mlflow_runs(folder):

@@ -1,0 +1,42 @@
+"""Finding or making an experiment, and the SQLite store that is to hold it."""
+
+from pathlib import Path
+
+import filelock
+from mlflow import MlflowClient
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+from search_space.storage import replacing
+from sweeps.config.tracking import SQLITE, sqlite_path, sqlite_uri
+
+ARTIFACTS = "mlflow-artifacts"
+
+
+def artifact_root(database: Path) -> str:
+    """Beside the database. MLflow's default is wherever the command happened to be run."""
+    return (database.parent / ARTIFACTS).as_uri()
+
+
+def _database(uri: str) -> Path | None:
+    return sqlite_path(uri.partition("?")[0]) if uri.startswith(SQLITE) else None
+
+
+def open_client(uri: str) -> MlflowClient:
+    """Creating a SQLite store takes seconds, and MLflow cannot open one that stopped halfway."""
+    if (database := _database(uri)) and not database.exists():
+        with filelock.FileLock(f"{database}.lock"):
+            if not database.exists():
+                with replacing(database) as scratch:
+                    SqlAlchemyStore(sqlite_uri(scratch), artifact_root(database)).engine.dispose()
+    return MlflowClient(uri)
+
+
+def experiment_named(client: MlflowClient, name: str) -> str:
+    """Its id. The name of a deleted experiment cannot be used again, so it gains a plus."""
+    while found := client.get_experiment_by_name(name):
+        if found.lifecycle_stage == "active":
+            return found.experiment_id
+        name += "+"
+    database = _database(client.tracking_uri)
+    kind = {"mlflow.experimentKind": "custom_model_development"}
+    return client.create_experiment(name, artifact_root(database) if database else None, kind)

@@ -1,0 +1,74 @@
+"""What earlier releases stored. Each folder here was written by one, and must never be changed."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import run_without_ray, write_manifest
+
+import branchsweep
+from branchsweep import InputError, load_analysis, load_model, load_results
+from dashboards.pages.dashboard import dashboard_page
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("format_*")), ids=lambda path: path.name)
+def home(request, tmp_path):
+    home = shutil.copytree(request.param, tmp_path / "home")
+    write_manifest(home / "train.jsonl")
+    write_manifest(home / "test.jsonl", 3, "test")
+    return home
+
+
+def assert_holds(now, then):
+    """Later releases may add fields, and must keep the rest."""
+    if isinstance(then, dict):
+        for key in then:
+            assert_holds(now[key], then[key])
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == (pytest.approx(then) if isinstance(then, float) else then)
+
+
+def test_a_stored_sweep_shows_what_it_showed(home):
+    results = load_results(home / "sweep")
+    assert_holds(results.report(), json.loads((home / "expected.json").read_text())["show"])
+    assert results.best().architecture == branchsweep.load_architecture(home / "best.yaml")
+    (analysis,) = home.glob("sweep/jobs/*/analysis.json")
+    assert load_analysis(analysis).id == results.best().id
+    assert results.best().id in dashboard_page(results)
+
+
+def test_a_stored_sweep_goes_on_from_its_checkpoints(home):
+    before = load_results(home / "sweep").entries
+    changes = "search.rungs=[]", "search.early_stopping=false"
+    after = run_without_ray(home / "sweep.yaml", home / "sweep", *changes).entries
+    assert "stopped" in {entry.status for entry in before}
+    for then, now in zip(before, after, strict=False):
+        assert (now.id, now.status) == (then.id, "completed")
+        assert now.outcome.curve[0] == then.outcome.curve[0]  # With its time: not trained again.
+
+
+def test_a_stored_model_gives_the_same_outputs_and_counts_as_trained(home):
+    features = torch.arange(20 * 80).float().sin().view(1, 20, 80)
+    expected = json.loads((home / "expected.json").read_text())["log_probabilities"]
+    found = load_model(home / "model")(features, torch.tensor([20]))[0][0, -1]
+    torch.testing.assert_close(found, torch.tensor(expected), atol=1e-4, rtol=0)
+    curve = json.loads((home / "model/outcome.json").read_text())["curve"]
+    report = branchsweep.train(home / "best.yaml", home / "sweep.yaml", home / "model")
+    assert report["train_seconds"] == curve[-1]["seconds"]
+
+
+def test_newer_formats_are_refused_by_name(home):
+    with closing(sqlite3.connect(home / "sweep/ledger.sqlite")) as database:
+        database.execute("PRAGMA user_version = 99")
+    (home / "model/model.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match=r"has format 99.*Upgrade"):
+        run_without_ray(home / "sweep.yaml", home / "sweep")
+    with pytest.raises(InputError, match=r"newer release\. Upgrade"):
+        load_model(home / "model")
