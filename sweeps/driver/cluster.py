@@ -47,6 +47,11 @@ def contained(*, loopback: bool = True) -> Iterator[None]:
     opt-out, even with the dashboard off, and no switch prevents that. The constants are read from
     the environment when Ray is imported, which the user's program may have done already.
     """
+    kill_all = node.Node.kill_all_processes
+
+    def kill_at_once(self: node.Node, **options: Any) -> None:
+        kill_all(self, **options | {"allow_graceful": False})
+
     outward = ray_constants.ENABLE_RAY_CLUSTER and not loopback
     with (
         mock.patch.object(node.Node, "start_api_server", lambda *args, **kwargs: None),
@@ -55,6 +60,8 @@ def contained(*, loopback: bool = True) -> Iterator[None]:
         # These two would end the driver on SIGTERM, before its workers could save their work.
         mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
         mock.patch.object(utils, "set_sigterm_handler", lambda handler: None),
+        # Ray would wait for each of its processes to heed a SIGTERM that they have masked.
+        mock.patch.object(node.Node, "kill_all_processes", kill_at_once),
         # Ray logs the command line, where a tracking URI may have a password.
         mock.patch.object(utils, "get_entrypoint_name", lambda: "branchsweep"),
     ):

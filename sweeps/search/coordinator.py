@@ -169,9 +169,10 @@ class Coordinator:
             raise RuntimeError("Ray stopped before every trial had ended. Run the sweep again.")
         self._measure_times()
         self._pruner.prune(self._results)
-        ending = self.schedule.ending(self._results)
         if self._errors and self._gave_up:
             ending = f"the first {len(self._errors)} trials all failed: {self._errors[0]}"
+        else:
+            ending = self.schedule.ending(self._results)
         self._note({"ending": ending, "gave_up": self._gave_up})
         return self._notify()
 

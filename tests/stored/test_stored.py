@@ -41,7 +41,7 @@ def test_a_stored_sweep_shows_what_it_showed(home):
     assert results.best().architecture == branchsweep.load_architecture(home / "best.yaml")
     (analysis,) = home.glob("sweep/jobs/*/analysis.json")
     assert load_analysis(analysis).id == results.best().id
-    assert results.best().id in dashboard_page(results)
+    assert "W d8 conv1d" in dashboard_page(results)
 
 
 def test_a_stored_sweep_goes_on_from_its_checkpoints(home):

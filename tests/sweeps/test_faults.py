@@ -136,8 +136,6 @@ def test_a_job_fails_only_if_its_workers_keep_dying_at_one_place(tmp_path, monke
 
 
 def test_only_the_checkpoints_next_in_line_are_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(pruning, "KEPT_PER_RUNG", 3)
-
     def train(job):
         (folder := Ledger(tmp_path).job_folder(job.id)).mkdir(parents=True, exist_ok=True)
         (folder / "checkpoint.pt").touch()
@@ -145,7 +143,8 @@ def test_only_the_checkpoints_next_in_line_are_kept(tmp_path, monkeypatch):
         return outcome_of(job)
 
     search = {"trials": 30, "strategy": "random", "rungs": [1]}
-    for _ in range(2):
+    for most in 30, 3:
+        monkeypatch.setattr(pruning, "KEPT_PER_RUNG", most)
         simulate(tmp_path, outcome=train, search=search)
     results = load_results(tmp_path)
     stopped = {entry.id for entry in results.entries if entry.status == "stopped"}

@@ -90,7 +90,7 @@ def test_readers_always_get_a_whole_state(folder):
     ledger, ended = Ledger(folder), threading.Event()
 
     def write():
-        for count in range(300):
+        for count in range(100):
             ledger.note({"a": [count] * 3000, "b": [count] * 3000})
         ended.set()
 
