@@ -85,6 +85,10 @@ def _offsets_to_keys(scores: Tensor) -> Tensor:
     column further left than the row above.
     """
     heads, batch, size, offsets = scores.shape
+    if torch.compiler.is_exporting():  # Other runtimes have no strides.
+        queries, keys = (torch.arange(n, device=scores.device) for n in (size, offsets - size + 1))
+        columns = size - 1 - queries[:, None] + keys
+        return scores.transpose(0, 1).gather(3, columns.expand(batch, heads, -1, -1))
     strides = (size * offsets, batch * size * offsets, offsets - 1, 1)
     return scores.contiguous().as_strided(
         (batch, heads, size, offsets - size + 1), strides, size - 1

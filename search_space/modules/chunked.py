@@ -19,13 +19,18 @@ class MaskedContext(Context):
     def _visible(self) -> Tensor:
         """(B, 1, chunks, T): the frames that each chunk sees."""
         (size, left), steps = self.chunking, torch.arange(self.size, device=self.valid.device)
-        starts = steps[::size, None]
+        # A graph cannot depend on the number of chunks, which may be one, so it has a spare.
+        end = self.size + size * torch.compiler.is_exporting()
+        starts = torch.arange(0, end, size, device=steps.device)[:, None]
         seen = steps < starts + size
         if left is not None:
             seen &= steps >= starts - left
         return seen & self.valid[:, None, None]
 
     def _by_frame(self, by_chunk: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            steps = torch.arange(self.size, device=by_chunk.device)
+            return by_chunk.index_select(-2, steps // self.chunking.size)
         return by_chunk.repeat_interleave(min(self.chunking.size, self.size), dim=-2)[
             ..., : self.size, :
         ]

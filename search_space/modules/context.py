@@ -58,7 +58,7 @@ class Context:
 
     def padding_penalty(self, like: Tensor) -> Tensor:
         """(B, 1, ..., T), to add to scores."""
-        return penalty(self.valid, like).view(len(self.valid), *[1] * (like.dim() - 2), -1)
+        return penalty(self.valid, like).view(self.valid.shape[0], *[1] * (like.dim() - 2), -1)
 
     def attention_penalty(self, like: Tensor) -> Tensor:
         """To add to scores (B, H, queries, keys)."""

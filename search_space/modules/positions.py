@@ -35,10 +35,9 @@ class AddTable(nn.Module):
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
         _, size, width = frames.shape
-        stored = self.table[context.start : context.start + size]
-        rows = context.start + torch.arange(len(stored), size, device=frames.device)
-        beyond = _whisper_sinusoids(rows, width)
-        return frames + torch.cat([stored, beyond]).to(frames.dtype)
+        rows, end = context.start + torch.arange(size, device=frames.device), len(self.table)
+        stored, beyond = self.table[rows.clamp(max=end - 1)], _whisper_sinusoids(rows, width)
+        return frames + stored.where(rows[:, None] < end, beyond).to(frames.dtype)
 
 
 class AddConvolution(nn.Module):

@@ -22,7 +22,7 @@ def _zero_padding(signal: Tensor, lengths: Tensor, window: stems.Window) -> Tens
     if not window.padding:
         return signal
     valid = valid_mask(lengths, signal.shape[2])
-    return signal * valid.view(len(valid), 1, -1, *[1] * (signal.dim() - 3))
+    return signal * valid.view(valid.shape[0], 1, -1, *[1] * (signal.dim() - 3))
 
 
 class Conv1dSubsampler(nn.Module):
@@ -46,6 +46,8 @@ class Conv1dSubsampler(nn.Module):
 
 def _convolve(frames: Tensor, conv: Any, window: stems.Window) -> Tensor:
     """`conv` on (B, T, C), as one product: no transposes, and nothing to compile for a shape."""
+    if torch.compiler.is_exporting():
+        return conv(frames.mT).mT
     padded = F.pad(frames, (0, 0, window.padding, window.padding))
     reach = padded.shape[1] - window.kernel + 1
     taps = [padded[:, tap : tap + reach : window.stride] for tap in range(window.kernel)]

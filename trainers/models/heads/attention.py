@@ -15,7 +15,7 @@ from trainers.data.transfer import send
 from trainers.models.heads.ctc import CtcHead, Targets, pad_targets
 from trainers.models.heads.prefix_search import prefix_search
 
-_LABEL_SMOOTHING = 0.1
+LABEL_SMOOTHING = 0.1
 
 
 @dataclass
@@ -36,10 +36,10 @@ class _Attention(SelfAttention):
         return split_heads(torch.stack([self.key(source), self.value(source)]), self.heads)
 
     def look_up(self, states: Tensor, stored: Tensor, mask: Tensor | None) -> Tensor:
-        query, causal = split_heads(self.query(states), self.heads), states.shape[1] > 1
-        found = F.scaled_dot_product_attention(
-            query, stored[0], stored[1], mask, is_causal=causal and mask is None
-        )
+        query = split_heads(self.query(states), self.heads)
+        # One token at a time sees all that is stored. A graph is always given whole transcripts.
+        causal = mask is None and (torch.compiler.is_exporting() or states.shape[1] > 1)
+        found = F.scaled_dot_product_attention(query, stored[0], stored[1], mask, is_causal=causal)
         return self.output(join_heads(found))
 
 
@@ -59,7 +59,7 @@ class _Layer(nn.Module):
         memory.said = said if memory.said is None else torch.cat([memory.said, said], dim=-2)
         states = states + self.dropout(self.on_tokens.look_up(normed, memory.said, None))
         # An utterance's hypotheses are so many queries of the same frames.
-        queries = self.norms[1](states).view(len(memory.padding), -1, states.shape[-1])
+        queries = self.norms[1](states).view(memory.padding.shape[0], -1, states.shape[-1])
         heard = self.on_frames.look_up(queries, memory.heard, memory.padding)
         states = states + self.dropout(heard.view_as(states))
         return states + self.dropout(self.feed_forward(self.norms[2](states)))
@@ -94,16 +94,20 @@ class AttentionHead(CtcHead):
             states = layer(states, memory)
         return self.scores(self.norm(states)).float()
 
+    def next_logits(self, frames: Tensor, lengths: Tensor, tokens: Tensor) -> Tensor:
+        """(B, U, V): the decoder's scores for what follows each of `tokens` (B, U)."""
+        return self._predict(tokens, self._listen(frames, lengths))
+
     def loss(self, frames: Tensor, lengths: Tensor, targets: Targets) -> Tensor:
         tokens = send(pad_targets(targets, before=1, after=1), frames.device)
         counts = send(torch.tensor([len(target) + 1 for target in targets]), frames.device)
-        logits = self._predict(tokens[:, :-1], self._listen(frames, send(lengths, frames.device)))
+        logits = self.next_logits(frames, send(lengths, frames.device), tokens[:, :-1])
         wanted = tokens[:, 1:].where(valid_mask(counts, logits.shape[1]), -100)
         own = F.cross_entropy(
             logits.flatten(0, 1),
             wanted.flatten(),
             reduction="sum",
-            label_smoothing=_LABEL_SMOOTHING,
+            label_smoothing=LABEL_SMOOTHING,
         )
         return own.lerp(super().loss(frames, lengths, targets), self.decoder.ctc_weight)
 

@@ -34,7 +34,7 @@ class CtcHead(nn.Module):
 
     def forward(self, frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """(B, T, D) -> log-probabilities (B, T * outputs_per_frame, tokens), and their lengths."""
-        logits = self.output(frames).view(len(frames), -1, self.spec.tokens)
+        logits = self.output(frames).view(frames.shape[0], -1, self.spec.tokens)
         return logits.float().log_softmax(dim=-1), lengths * self.spec.outputs_per_frame
 
     def start_at_prior(self, targets: Targets, num_frames: int) -> None:
