@@ -34,6 +34,7 @@ _HOMES = {
     "describe_cache": "trainers.data.store",
     "download_corpus": "trainers.corpora.download",
     "evaluate": "trainers.evaluation",
+    "export_model": "branchsweep.exporting",
     "import_encoder": "search_space.importers",
     "import_model": "trainers.models.importing",
     "init_sweep": "branchsweep.template",

@@ -10,9 +10,9 @@ from search_space.inputs.schema import Count, Probability, as_list
 from search_space.specs.architecture import Depth, Width
 from search_space.specs.layers import Kernel
 
-_RATES = {"conv2d2": 2, "conv2d": 4, "conv2d6": 6, "conv2d8": 8}
-_ATTENTIONS = {"rel_selfattn": "relative", "selfattn": "absolute", "fast_selfattn": "fastformer"}
-_MERGES = {
+RATES = {"conv2d2": 2, "conv2d": 4, "conv2d6": 6, "conv2d8": 8}
+ATTENTIONS = {"rel_selfattn": "relative", "selfattn": "absolute", "fast_selfattn": "fastformer"}
+MERGES = {
     "concat": "parallel_concat",
     "learned_ave": "parallel_weighted",
     "fixed_ave": "parallel_fixed",
@@ -43,7 +43,7 @@ class EncoderConf(Options):
     output_size: Width = 256
     attention_heads: Count = 4
     num_blocks: Depth
-    input_layer: Annotated[str | None, only(*_RATES)] = "conv2d"
+    input_layer: Annotated[str | None, only(*RATES)] = "conv2d"
     pos_enc_layer_type: Annotated[str, only("rel_pos", "abs_pos")] = "rel_pos"
     qk_norm: Off = False
 
@@ -63,7 +63,7 @@ class EncoderConf(Options):
     def describe(self) -> Fields:
         return {
             "width": self.output_size,
-            "stem": {"kind": "conv2d", "rate": _RATES[str(self.input_layer)]},
+            "stem": {"kind": "conv2d", "rate": RATES[str(self.input_layer)]},
             "positions": "sinusoidal" if self.pos_enc_layer_type == "abs_pos" else "none",
             "layers": [self.layer(index) for index in range(self.num_blocks)],
         }
@@ -97,13 +97,13 @@ class _ChoiceOfAttention(EncoderConf):
 
     @property
     def attention(self) -> Fields:
-        kind = _ATTENTIONS[getattr(self, self.attention_key)]
+        kind = ATTENTIONS[getattr(self, self.attention_key)]
         return {"attention": kind, "heads": self.attention_heads}
 
 
 class _WithCgmlp(_ChoiceOfAttention):
     num_blocks: Depth = 12
-    attention_layer_type: Annotated[str, only(*_ATTENTIONS)] = "rel_selfattn"
+    attention_layer_type: Annotated[str, only(*ATTENTIONS)] = "rel_selfattn"
     cgmlp_linear_units: Annotated[Count, Field(multiple_of=2)] = 2048
     cgmlp_conv_kernel: Kernel = 31
     use_linear_after_conv: Off = False
@@ -117,7 +117,7 @@ class _WithCgmlp(_ChoiceOfAttention):
 class BranchformerConf(_WithCgmlp):
     use_attn: bool = True
     use_cgmlp: bool = True
-    merge_method: Annotated[str, only(*_MERGES)] = "concat"
+    merge_method: Annotated[str, only(*MERGES)] = "concat"
     cgmlp_weight: _Shares = (0.5,)
     attn_branch_drop_rate: _Chances = (0.0,)
     stochastic_depth_rate: _Chances = (0.0,)
@@ -137,7 +137,7 @@ class BranchformerConf(_WithCgmlp):
         cgmlp = shared | self.cgmlp | {"block": "cgmlp"}
         if not (self.use_attn and self.use_cgmlp):
             return attention if self.use_attn else cgmlp
-        both = attention | cgmlp | {"block": _MERGES[self.merge_method]}
+        both = attention | cgmlp | {"block": MERGES[self.merge_method]}
         if self.merge_method == "learned_ave":  # ESPnet drops the branch under no other merge.
             return both | {"branch_dropout": _at(self.attn_branch_drop_rate, index)}
         if self.merge_method == "fixed_ave":

@@ -1,5 +1,8 @@
 """ESPnet's names for the weights of our modules."""
 
+import torch
+from torch import Tensor
+
 from search_space.importers.names import (
     CONVOLUTION,
     Names,
@@ -7,6 +10,7 @@ from search_space.importers.names import (
     nested,
     normed,
     transformer_layer,
+    translate,
 )
 from search_space.specs import layers
 from search_space.specs.architecture import Architecture
@@ -70,3 +74,17 @@ def espnet_names(architecture: Architecture) -> Names:
     for index, layer in enumerate(architecture.layers):
         names |= nested(f"blocks.{index}", f"encoders.{index}", _layer_names(layer))
     return names
+
+
+def espnet_state(state: dict[str, Tensor], architecture: Architecture) -> dict[str, Tensor]:
+    """Our encoder's tensors, with the names and shapes of ESPnet's."""
+    names, theirs = espnet_names(architecture), {}
+    if architecture.stem.rate == 8:  # In release 202511, only this stem's is not in a list.
+        names["stem.output"] = "embed.out"
+    for own, tensor in state.items():
+        name = translate(own, names)
+        # Our projections are their convolutions with a kernel of 1.
+        theirs[name] = tensor[..., None] if "pointwise" in name and tensor.dim() == 2 else tensor
+        if name.endswith(".running_mean"):
+            theirs[name.replace("running_mean", "num_batches_tracked")] = torch.tensor(0)
+    return theirs

@@ -1,0 +1,114 @@
+"""The other direction: the `encoder_conf` that would be imported as a given architecture."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from search_space.importers.espnet_encoders import ATTENTIONS, ENCODERS, MERGES, RATES, Fields
+from search_space.inputs.document import list_problems
+from search_space.specs import layers
+from search_space.specs.architecture import Architecture
+
+
+class NotStock(Exception):
+    """None of ESPnet's own encoders is this architecture. The message says why."""
+
+
+def _named(table: dict[str, Any], ours: object) -> str:
+    return next(theirs for theirs, own in table.items() if own == ours)
+
+
+def _family(layer: layers.Layer) -> str:
+    lone = isinstance(layer, layers.AttentionLayer | layers.CgmlpLayer)
+    return "branchformer" if lone or isinstance(layer, layers.ParallelLayer) else layer.block
+
+
+def _branchformer(stack: list[layers.Layer]) -> Fields:
+    first = stack[0]
+    conf: Fields = {}
+    if isinstance(first, layers.AttentionLayer | layers.CgmlpLayer) and not first.merge_projection:
+        conf = {"use_attn": first.block == "attention", "use_cgmlp": first.block == "cgmlp"}
+    elif isinstance(first, layers.ConcatLayer | layers.WeightedLayer):
+        conf = {"merge_method": _named(MERGES, first.block)}
+        if isinstance(first, layers.WeightedLayer):
+            conf["attn_branch_drop_rate"] = [getattr(one, "branch_dropout", 0.0) for one in stack]
+    else:  # A fixed weight of 0 or 1 leaves one branch and the projection.
+        weights = [getattr(one, "cgmlp_weight", float(one.block == "cgmlp")) for one in stack]
+        conf = {"merge_method": "fixed_ave", "cgmlp_weight": weights}
+    return conf
+
+
+def _propose(spec: Architecture, family: str) -> Fields:
+    """Each shared option is taken from the first layer that has it."""
+    stack, width, first = list(spec.layers), spec.width, spec.layers[0]
+    absolute = spec.positions.kind != "none"
+    attending = next((one for one in stack if isinstance(one, layers.WithAttention)), None)
+    attention = attending.attention if attending else "absolute" if absolute else "relative"
+    conf: Fields = {
+        "output_size": width,
+        "num_blocks": len(stack),
+        "input_layer": _named(RATES, spec.stem.rate),
+        "attention_heads": attending.heads if attending else 1,
+        "pos_enc_layer_type": "abs_pos" if absolute else "rel_pos",
+    }
+    if key := getattr(ENCODERS[family], "attention_key", None):
+        conf |= {key: _named(ATTENTIONS, attention), "rel_pos_type": "latest"}
+    if gated := next((one for one in stack if isinstance(one, layers.WithCgmlp)), None):
+        conf |= {"cgmlp_linear_units": gated.hidden_units(width), "cgmlp_conv_kernel": gated.kernel}
+    if family in ("branchformer", "conformer"):
+        conf["stochastic_depth_rate"] = [getattr(one, "stochastic_depth", 0.0) for one in stack]
+    match first:
+        case layers.EBranchformerLayer():
+            conf |= {"merge_conv_kernel": first.merge_kernel, "use_ffn": first.feed_forward}
+            if first.feed_forward:
+                conf |= {"macaron_ffn": first.macaron, "ffn_activation_type": first.activation}
+                conf["linear_units"] = first.feed_forward_units(width)
+        case layers.ConformerLayer():
+            conf |= {"macaron_style": first.macaron, "activation_type": first.activation}
+            conf |= {"use_cnn_module": True, "cnn_module_kernel": first.kernel}
+            conf["linear_units"] = first.hidden_units(width)
+        case layers.TransformerLayer():
+            conf["normalize_before"] = first.norm == "pre"
+            conf["linear_units"] = first.hidden_units(width)
+        case _:
+            return conf | _branchformer(stack)
+    return conf | {"layer_drop_rate": first.layer_drop}
+
+
+def _differences(ours: Architecture, theirs: Architecture) -> list[str]:
+    parts = {"layers", "stem", "head", "train"}
+    own, other = ours.model_dump(exclude=parts), theirs.model_dump(exclude=parts)
+    found = [key for key in own if own[key] != other[key]]
+    if ours.stem.canonical(ours.width) != theirs.stem.canonical(ours.width):
+        found.append("stem.channels")
+    for index, pair in enumerate(zip(ours.layers, theirs.layers, strict=True)):
+        own, other = (layer.canonical(ours.width) for layer in pair)
+        keys = [key for key in own | other if own.get(key) != other.get(key)]
+        found += [f"layers.{index}.{key}" for key in (["block"] if "block" in keys else keys)]
+    return found
+
+
+def stock_encoder(spec: Architecture) -> tuple[str, Fields]:
+    """ESPnet's `encoder` and `encoder_conf` for a `full`-mode architecture. Raises `NotStock`.
+
+    A proposal counts only if importing it gives the architecture back, so the importer alone
+    holds what each option means.
+    """
+    families = sorted(set(map(_family, spec.layers)))
+    if len(families) > 1 or families[0] not in ENCODERS:
+        blocks = dict.fromkeys(layer.block for layer in spec.layers)
+        raise NotStock(f"none is a stack of {' and '.join(blocks)} layers")
+    if spec.stem.kind != "conv2d":
+        raise NotStock(f"none has a {spec.stem.kind} stem")
+    family = families[0]
+    conf = _propose(spec, family)
+    try:
+        described = ENCODERS[family].model_validate(conf).describe()
+    except ValidationError as error:
+        path, _ = next(iter(list_problems(error)))
+        raise NotStock(f"its {family} encoder has no matching {path[0]}") from None
+    imported = Architecture.model_validate(described | {"frontend": spec.frontend})
+    if found := _differences(spec, imported):
+        more = f" and {len(found) - 3} more" * (len(found) > 3)
+        raise NotStock(f"its {family} encoder cannot match {', '.join(found[:3])}{more}")
+    return family, conf

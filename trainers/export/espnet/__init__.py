@@ -1,0 +1,1 @@
+"""The `espnet` format. Only `adapter` imports ESPnet."""

@@ -1,0 +1,103 @@
+"""The front ends of `trainers.data.features`, on a padded batch and in operators any runtime has.
+
+That module takes one utterance and an FFT. A test holds the two equal.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchaudio.functional import melscale_fbanks
+
+from search_space.modules.context import valid_mask
+from search_space.specs.frontend import Frontend, ParakeetLogMel, Spectrogram, WhisperLogMel
+
+
+def _windowed_waves(spec: Spectrogram, *, periodic: bool) -> Tensor:
+    """(2 * frequencies, 1, fft_samples): the Fourier transform as a convolution's kernels."""
+    size, spare = spec.fft_samples, spec.fft_samples - spec.window_samples
+    window = torch.hann_window(spec.window_samples, periodic, dtype=torch.float64)
+    turns = torch.outer(torch.arange(size // 2 + 1), torch.arange(size)).double() / size
+    waves = torch.cat([(2 * math.pi * turns).cos(), (2 * math.pi * turns).sin()])
+    return (waves * F.pad(window, (spare // 2, spare - spare // 2)))[:, None].float()
+
+
+class _Samples(nn.Module):
+    def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        return samples.masked_fill(~valid_mask(lengths, samples.shape[1]), 0)[..., None], lengths
+
+
+class _LogMel(nn.Module):
+    waves: Tensor
+    bands: Tensor
+
+    def __init__(self, spec: Spectrogram, *, periodic: bool = True) -> None:
+        super().__init__()
+        self.size, self.hop, self.half = spec.fft_samples, spec.hop_samples, spec.fft_samples // 2
+        limits = spec.min_hz, spec.max_hz or float(spec.sample_rate // 2)
+        bands = melscale_fbanks(
+            self.half + 1, *limits, spec.bins, spec.sample_rate, "slaney", "slaney"
+        )
+        self.register_buffer("waves", _windowed_waves(spec, periodic=periodic), persistent=False)
+        self.register_buffer("bands", bands, persistent=False)
+
+    def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        power = self.power(self.reflected(samples, lengths, samples.shape[1]))
+        return power.clamp(min=1e-10).log(), self.steps(lengths)
+
+    def steps(self, lengths: Tensor) -> Tensor:
+        fitting = lengths.clamp(min=self.half + 1) - self.size % 2
+        return 1 + fitting.minimum(lengths) // self.hop
+
+    def reflected(self, samples: Tensor, lengths: Tensor, size: int, least: int = 0) -> Tensor:
+        """Extend each utterance to `least` with silence, and mirror it at its own two ends."""
+        places = torch.arange(-self.half, size + self.half, device=samples.device).abs()
+        last = lengths.clamp(min=max(least, self.half + 1))[:, None] - 1
+        places = (last - (last - places).abs()).clamp(min=0)
+        real = places < lengths[:, None]
+        return samples.gather(1, places * real).masked_fill(~real, 0)
+
+    def power(self, padded: Tensor) -> Tensor:
+        squares = F.conv1d(padded[:, None], self.waves, stride=self.hop).mT.square()
+        return (squares[..., : self.half + 1] + squares[..., self.half + 1 :]) @ self.bands
+
+
+class _Whisper(_LogMel):
+    def __init__(self, spec: WhisperLogMel) -> None:
+        super().__init__(spec)
+        self.least = round((spec.padded_seconds or 0) * spec.sample_rate)
+
+    def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        size = samples.shape[1]
+        if not torch.compiler.is_exporting():  # A graph has padded its input already.
+            size = max(size, self.least)
+        bels = self.power(self.reflected(samples, lengths, size, self.least))
+        bels, steps = bels.clamp(min=1e-10).log10(), self.steps(lengths.clamp(min=self.least)) - 1
+        real = valid_mask(steps, bels.shape[1])[..., None]
+        peak = bels.masked_fill(~real, -10).amax(dim=(1, 2), keepdim=True)
+        return bels.maximum(peak - 8) / 4 + 1, steps
+
+
+class _Parakeet(_LogMel):
+    def __init__(self, spec: ParakeetLogMel) -> None:
+        super().__init__(spec, periodic=False)
+        self.preemphasis = spec.preemphasis
+
+    def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        emphasised = samples - self.preemphasis * F.pad(samples, (1, 0))[:, :-1]
+        emphasised = emphasised.masked_fill(~valid_mask(lengths, samples.shape[1]), 0)
+        power = self.power(F.pad(emphasised, (self.half, self.half)))
+        return (power + 2**-24).log(), self.steps(lengths) - 1
+
+
+def build_frontend(spec: Frontend) -> nn.Module:
+    """(samples [B, N], lengths [B]) -> (unnormalised features [B, T, F], lengths [B])"""
+    match spec:
+        case WhisperLogMel():
+            return _Whisper(spec)
+        case ParakeetLogMel():
+            return _Parakeet(spec)
+        case Spectrogram():
+            return _LogMel(spec)
+    return _Samples()

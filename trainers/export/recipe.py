@@ -1,0 +1,34 @@
+"""The recipe that goes into another toolkit's training config."""
+
+from collections.abc import Collection
+
+from search_space.specs.architecture import Architecture
+from trainers.training.choices import RecipeChoices
+from trainers.training.recipe import Recipe
+
+# Our own default is for Muon on small models.
+_ADAMW_LR = 1e-3
+
+
+def recipe_of(spec: Architecture) -> Recipe:
+    """What the architecture file records, and our defaults for the rest."""
+    return RecipeChoices().settle({"lr": _ADAMW_LR, "optimizer": "adamw"} | dict(spec.train))
+
+
+def recipe_notes(spec: Architecture, toolkit: str, carried: Collection[str]) -> list[str]:
+    """Say what became of each recorded value. `carried` may name a whole section."""
+    values = dict(spec.train)
+    kept = {key for key in values if key.partition(".")[0] in carried}
+    kept |= {"optimizer"} if values.get("optimizer") == "adamw" else set()
+
+    def listed(keys: Collection[str]) -> str:
+        return ", ".join(f"{key} {values[key]}" for key in sorted(keys))
+
+    notes = []
+    if kept:
+        notes.append(f"The config has the recorded {listed(kept)}.")
+    if "lr" in kept and "optimizer" not in kept:
+        notes.append("It trains with AdamW. A rate that was searched with Muon may be too high.")
+    if left := values.keys() - kept:
+        notes.append(f"Not carried over, as {toolkit} has no such setting: {listed(left)}.")
+    return notes
