@@ -89,6 +89,11 @@ def with_espnet(model, out, utterances):
         difference = recognize.asr_model.encoder(*inputs)[0] - model.encoder(*inputs)[0]
         worst = max(worst, float(difference.abs().max()))
     theirs = [" ".join(recognize(samples)[0][0].split()) for samples in utterances]
+    if options["beam_size"] > 1:
+        greedy = sum(
+            text == model.transcribe(u) for text, u in zip(theirs, utterances, strict=True)
+        )
+        print(f"ESPnet's beam search equals our greedy search on {greedy} of {len(theirs)}")
     return worst, theirs, [model.transcribe(one, beam=options["beam_size"]) for one in utterances]
 
 

@@ -23,7 +23,7 @@ from trainers.models.heads.transducer import MAX_TOKENS_PER_FRAME
 FORMAT = 1
 Run = Callable[..., Sequence[Tensor]]
 # Batch sizes, and lengths in frames.
-_TRACED, _CHECKED = (3, 24), ((1, 3), (2, 61))
+_TRACED, _CHECKED = (3, 24), ((1, 3), (2, 61), (1, 300))
 _TOLERANCE = 1e-2  # It catches a size that was frozen into the graph. Rounding is far smaller.
 _OPSET = 18
 _PARTS = {"transducer": "joiner", "attention": "decoder"}
@@ -37,9 +37,9 @@ def _trace(graph: Graph) -> torch.export.ExportedProgram:
 
 def _save_torch(graph: Graph, path: Path) -> Run:
     program = _trace(graph)
-    # The file's checks on sizes need example inputs, but not their values.
-    inputs, keywords = program.example_inputs
-    program.example_inputs = tuple(one.new_zeros(()).expand_as(one) for one in inputs), keywords
+    # With these, torch would enforce what tracing assumed of memory layouts, and refuse a batch
+    # of one. `_check` runs other sizes instead.
+    program.example_inputs = None
     with path.open("wb") as file:
         torch.export.save(program, file)
     return program.module()
@@ -124,11 +124,10 @@ def write_graphs(source: Source, out: Path, *, onnx: bool) -> list[str]:
     graphs, names = graphs_of(source), _file_names(source, out)
     for part, graph in graphs.items():
         graph.module.eval()
+        save, path = _save_onnx if onnx else _save_torch, out.with_name(names[part])
         try:
             with _quiet(), torch.no_grad():
-                _check(
-                    graph, (_save_onnx if onnx else _save_torch)(graph, out.with_name(names[part]))
-                )
+                _check(graph, save(graph, path))
         except Exception as error:  # A user's block can fail in any way at all.
             if not source.own_blocks or isinstance(error, OSError):
                 raise
