@@ -7,7 +7,6 @@ from pathlib import Path
 from search_space.inputs.errors import InputError, unknown
 from search_space.plugins.loading import load_plugin
 from search_space.specs.files import ArchitectureSource
-from sweeps.config.tracking import hide_credentials
 from trainers.export.espnet.folder import write_espnet
 from trainers.export.nemo import write_nemo
 from trainers.export.programs import check_destination, write_graphs
@@ -56,7 +55,7 @@ def export_model(
             from dashboards.tracking.registry import register_model
 
             uri, registry = register_model(opened, scratch, home, name, registry)
-            notes, registry = [], hide_credentials(registry)
+            notes = []
         else:
             check_destination(opened, out)
             notes = write_graphs(opened, scratch, onnx=to == "onnx")

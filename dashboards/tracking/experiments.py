@@ -28,7 +28,7 @@ def open_client(uri: str) -> MlflowClient:
             if not database.exists():
                 with replacing(database) as scratch:
                     SqlAlchemyStore(sqlite_uri(scratch), artifact_root(database)).engine.dispose()
-    return MlflowClient(uri)
+    return MlflowClient(uri, registry_uri=uri)
 
 
 def experiment_named(client: MlflowClient, name: str) -> str:

@@ -6,16 +6,15 @@ from importlib.metadata import version
 from pathlib import Path
 
 import mlflow.pyfunc
-from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from pydantic import ValidationError
 from sqlalchemy.exc import SQLAlchemyError
 
 from dashboards.tracking import loader
-from dashboards.tracking.store import LocalStore, artifact_root
+from dashboards.tracking.experiments import experiment_named, open_client
 from search_space.inputs.document import list_problems
 from search_space.inputs.errors import InputError
-from sweeps.config.tracking import SQLITE, Tracking, hide_credentials, sqlite_path
+from sweeps.config.tracking import Tracking, describe_failure, sqlite_uri, without_credentials
 from trainers.export.source import Source
 
 _EXPERIMENT = "branchsweep-exports"
@@ -56,18 +55,7 @@ def _choose_registry(given: str | None, beside: Path) -> str:
         uri = Tracking.model_validate({"uri": given}, context={"folder": Path.cwd()}).chosen_uri()
     except ValidationError as error:
         raise InputError(f"--registry: {next(iter(list_problems(error)))[1]}") from None
-    if uri:
-        return uri
-    store = LocalStore(beside)
-    store.prepare()
-    return store.uri
-
-
-def _experiment(client: MlflowClient, uri: str) -> str:
-    if found := client.get_experiment_by_name(_EXPERIMENT):
-        return found.experiment_id
-    root = artifact_root(sqlite_path(uri)) if uri.startswith(SQLITE) else None
-    return client.create_experiment(_EXPERIMENT, root)
+    return uri or sqlite_uri(beside / "mlflow.db")
 
 
 def register_model(
@@ -90,17 +78,19 @@ def register_model(
     uri = _choose_registry(registry, home.parent)
     tags = {"id": spec.id, "architecture": spec.name, "mode": spec.mode}
     try:
-        client = MlflowClient(uri, uri)
+        client = open_client(uri)
         try:
             client.create_registered_model(name)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        run = client.create_run(_experiment(client, uri), run_name=name).info
+        run = client.create_run(experiment_named(client, _EXPERIMENT), run_name=name).info
         client.log_artifacts(run.run_id, str(folder), "model")
         client.set_terminated(run.run_id)
         added = client.create_model_version(name, f"{run.artifact_uri}/model", run.run_id, tags)
     except (MlflowException, SQLAlchemyError) as error:
-        cause = f"{uri}: cannot register '{name}' ({error}). Check --registry and --name."
-        raise InputError(hide_credentials(cause)) from error
-    return f"models:/{name}/{added.version}", uri
+        raise InputError(
+            f"{without_credentials(uri)}: cannot register '{name}' "
+            f"({describe_failure(error, uri)}). Check --registry and --name."
+        ) from None
+    return f"models:/{name}/{added.version}", without_credentials(uri)

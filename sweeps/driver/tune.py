@@ -89,9 +89,14 @@ class _Dispatcher(tune.Callback):
                 self.coordinator.report(job_id, curve)
             elif "incident" in result:
                 self.coordinator.note_incident(job_id, result["incident"])
-            elif "caution" in result and result["caution"] not in self._cautions:
-                self._cautions.add(result["caution"])
-                warn(result["caution"])
+            elif "caution" in result:
+                self._warn_once(result["caution"])
+
+    def _warn_once(self, text: str) -> None:
+        """Straight from a callback, a warning would count as Ray's own, and be hidden."""
+        if text not in self._cautions:
+            self._cautions.add(text)
+            warn(text)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
         job_id = self.running.pop(trial.trial_id)
@@ -114,6 +119,8 @@ class _Dispatcher(tune.Callback):
             return "Ray ended its worker, since the node was out of memory"
         if "node has died" in str(error) or "node was terminated" in str(error):
             return "its node was lost"
+        if self.coordinator.config.resources.ray_address:  # Ray notices a lost node only later.
+            return "its worker process died: its node was lost, or memory ran out"
         return "its worker process died, which most often means that memory ran out"
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:

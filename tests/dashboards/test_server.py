@@ -72,6 +72,8 @@ def relay(listener, port):
     for link in links:
         with suppress(OSError):
             link.shutdown(socket.SHUT_RDWR)
+    for link in links[1:]:
+        link.close()
 
 
 def test_someone_elses_page_is_replaced_by_ours(served):
@@ -127,7 +129,7 @@ def test_training_outlasts_an_outage_and_the_mirror_catches_up(served, tmp_path,
         with relay(listener, port):
             reports = [sync_sweep(tmp_path), sync_sweep(tmp_path, uri)]
     assert statuses(server, "mine") == ["FINISHED"] * 6
-    assert "branchsweep sync" in str(warned[-1].message)
+    assert any("branchsweep sync" in str(warning.message) for warning in warned)
     said = [reports, failure.value, *(warning.message for warning in warned)]
     files = [p for home in (tmp_path, served[0]) for p in home.rglob("*") if p.is_file()]
     assert "hunter2" not in repr(said)

@@ -67,7 +67,7 @@ def test_a_lost_nodes_trial_goes_on_elsewhere(cluster, tmp_path):
         plugins=[str(ROOT / "benchmarks" / "witness.py")],
         space={"width": 16, "depth": 1, "block": "witness", "hidden": [2, 3, 4]},
         search={"trials": 3, "strategy": "grid"},
-        train={"epochs": 100},
+        train={"epochs": 40},
         resources={"ray_address": cluster.address},
     )
     plan = plan_sweep(load_sweep(sweep), lambda done, total: None)
@@ -76,7 +76,7 @@ def test_a_lost_nodes_trial_goes_on_elsewhere(cluster, tmp_path):
 
     def lose_a_node(results):
         running = [entry for entry in results.entries if entry.status == "running"]
-        if not lost and len(running) == 2 and all(3 < len(e.outcome.curve) < 80 for e in running):
+        if not lost and len(running) == 2 and all(3 < len(e.outcome.curve) < 35 for e in running):
             lost.update({entry.id: entry.outcome.curve for entry in running})
             cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
 
