@@ -8,6 +8,7 @@ import secrets
 import signal
 import socket
 import tempfile
+import threading
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -27,7 +28,6 @@ _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
     # Tune's own snapshots are never read: the ledger is what a sweep resumes from.
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",
 }
@@ -60,6 +60,8 @@ def contained(*, loopback: bool = True) -> Iterator[None]:
         # These two would end the driver on SIGTERM, before its workers could save their work.
         mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
         mock.patch.object(utils, "set_sigterm_handler", lambda handler: None),
+        # Tune would take SIGINT and SIGUSR1 for itself, and only the first has a switch.
+        mock.patch("ray.tune.tune._setup_signal_catching", threading.Event),
         # Ray would wait for each of its processes to heed a SIGTERM that they have masked.
         mock.patch.object(node.Node, "kill_all_processes", kill_at_once),
         # Ray logs the command line, where a tracking URI may have a password.
