@@ -51,6 +51,7 @@ class Schedule:
         strategy = Strategy(config.search.strategy, domain, config.seed)
         self._lookahead = Lookahead(strategy, threaded=threaded)
         self._candidates: dict[str, Candidate] = {}
+        self._observed: dict[str, tuple[Entry, Observation[Candidate]]] = {}
         self._review: _Review | None = None
         self._counted, self._searched = 0, 0
         self.exhausted = False
@@ -64,9 +65,15 @@ class Schedule:
         return self._candidates[entry.id]
 
     def _observations(self, results: Results) -> list[Observation[Candidate]]:
-        metric, trials = self.config.objectives[0], (e for e in results.entries if not e.is_repeat)
-        own = (observe(entry, self._candidate(entry), metric, self.budgets) for entry in trials)
+        own = (self._observation(entry) for entry in results.entries if not entry.is_repeat)
         return [*self.earlier, *own]
+
+    def _observation(self, entry: Entry) -> Observation[Candidate]:
+        known = self._observed.get(entry.id)
+        if known is None or known[0] is not entry:
+            made = observe(entry, self._candidate(entry), self.config.objectives[0], self.budgets)
+            known = self._observed[entry.id] = entry, made
+        return known[1]
 
     def facts(self, stored: Mapping[str, Any], has_results: bool) -> dict[str, Any]:
         """A baseline that has been trained stays one."""
