@@ -218,7 +218,8 @@ def main() -> None:
         blocks = ["attention", "cgmlp", "parallel_concat", "parallel_weighted", "conformer"]
         settings = {"kernel": [7, 15, 31], "heads": [4, 8], "branch_dropout": [0.0, 0.3]}
         deep = Space.parse({"width": [144, 256], "depth": 24, "block": blocks, **settings})
-        seconds = {f"default space, {n} trials": latency(Space.parse(None), n) for n in (20, 100)}
+        sizes = 20, 100, 5000
+        seconds = {f"default space, {n} trials": latency(Space.parse(None), n) for n in sizes}
         report = {"seconds": seconds | {"24 layers, 500 trials": latency(deep, 500)}}
     else:
         if options.synthetic:

@@ -1,6 +1,6 @@
 """The headline study's table, verdicts and plot.
 
-    python examples/an4_study/report.py runs/study docs/study.png
+python examples/an4_study/report.py runs/study docs/study.png
 """
 
 import argparse
@@ -40,7 +40,8 @@ def report(results: branchsweep.Results) -> None:
         cells = ["winner" if point is winner else name, point.name, point.spec["train"]["lr"]]
         cells += [f"{point.gflops:.3f}", f"{100 * point.wer:.1f}"]
         cells += ["{:.1f} ({:.1f}-{:.1f})".format(*on_test(point))]
-        print("|", " | ".join(map(str, cells)), "|", gap(winner, point) * (point is not winner), "|")
+        cells += ["" if point is winner else gap(winner, point)]
+        print("|", " | ".join(map(str, cells)), "|")
 
     rival, usual = best_on_dev("_2x"), best_on_dev("_usual_stem")
     chosen = points[usual.variant.removesuffix("_usual_stem")]

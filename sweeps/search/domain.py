@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
@@ -74,8 +74,16 @@ class Candidate:
     architecture: Architecture  # With its head.
     recipe: Mapping[str, Any] = field(default_factory=dict)  # The searched values alone.
 
+    @cached_property
+    def key(self) -> str:
+        values = (
+            f" {key}={value if isinstance(value, str) else float(value)}"
+            for key, value in sorted(self.recipe.items())
+        )
+        return self.architecture.id + "".join(values)
+
     def __hash__(self) -> int:
-        return hash((self.architecture, frozenset(self.recipe.items())))
+        return hash(self.key)
 
 
 class SpaceDomain(Domain[Candidate]):
@@ -91,7 +99,6 @@ class SpaceDomain(Domain[Candidate]):
         self.survey, self.recipe = survey, dict(sorted(recipe.items()))
         self._admit, self._costs = admit, costs
         # A proposal asks about the same architectures as the one before, for the most part.
-        self._id = lru_cache(4096)(lambda architecture: architecture.id)
         self._total = lru_cache(4096)(lambda architecture: cost(architecture, survey.seconds).total)
         self._choices = lru_cache(1024)(self._recall)
 
@@ -127,11 +134,7 @@ class SpaceDomain(Domain[Candidate]):
         return self._admit(self._total(candidate.architecture))
 
     def key(self, candidate: Candidate) -> str:
-        values = (
-            f" {key}={value if isinstance(value, str) else float(value)}"
-            for key, value in sorted(candidate.recipe.items())
-        )
-        return self._id(candidate.architecture) + "".join(values)
+        return candidate.key
 
     def features(self, candidate: Candidate) -> dict[str, Features]:
         shared = design_features(candidate.architecture) | {

@@ -3,7 +3,6 @@
 import math
 import random
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any, Generic
 
 import moocore
@@ -15,6 +14,7 @@ from optuna.trial import FrozenTrial
 from sklearn.ensemble import RandomForestClassifier
 from threadpoolctl import ThreadpoolController
 
+from search_space.spaces.features import Features
 from sweeps.search.domain import C, Domain, Observation
 from sweeps.search.gain import paired_gain
 from sweeps.search.parameters import parameters_of
@@ -29,6 +29,8 @@ _MARGIN = 0.1  # The reference point lies this far beyond the worst log error an
 # Where trainings fail, the gap in the front stays and looks ever more tempting. A plain product
 # with the chance of success would not outweigh that.
 _CAUTION = 4
+
+_Description = tuple[Mapping[str, Features], Mapping[str, tuple[float, ...]]]  # With the costs.
 
 
 class Exhausted(Exception):
@@ -46,13 +48,27 @@ class KnownCostSampler(BaseSampler, Generic[C]):
         self.domain, self.seed = domain, seed
         self.observations: Sequence[Observation[C]] = ()
         self._params: dict[str, int] = {}
-        self._features = lru_cache(4096)(domain.features)
-        self._costs = lru_cache(4096)(domain.costs)
+        self._described: dict[C, _Description] = {}
         self._threads = ThreadpoolController()
+
+    def _describe(self, candidate: C) -> _Description:
+        if candidate not in self._described:
+            domain = self.domain
+            self._described[candidate] = domain.features(candidate), domain.costs(candidate)
+        return self._described[candidate]
+
+    def _features(self, candidate: C) -> Mapping[str, Features]:
+        return self._describe(candidate)[0]
+
+    def _costs(self, candidate: C) -> Mapping[str, tuple[float, ...]]:
+        return self._describe(candidate)[1]
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
         with self._threads.limit(limits=1, user_api="blas"):  # The other cores are training.
             candidate = self._pick()
+        # Each proposal reads every observation, so a cache of any fixed size would end up missing
+        # on all of them. Only the pool is forgotten.
+        self._described = {one: self._describe(one) for one in _candidates(self.observations)}
         self._params, _ = parameters_of(self.domain.choices(candidate) or [])
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, Any]:
