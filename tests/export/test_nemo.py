@@ -28,8 +28,17 @@ def test_the_head_the_recipe_and_each_difference_are_written(tmp_path):
     model = yaml.safe_load(text)["model"]
     assert (model["optim"]["lr"], model["decoder"]["context_size"]) == (0.004, 3)
     assert model["encoder"]["att_context_size"] == [8, 3]
+    assert model["decoding"]["greedy"]  # NeMo has no default for it.
     for said in "pads its convolutions", "no final norm", "one output per frame", "stretch 0.2":
         assert said in text
+
+
+def test_a_conv1d_stem_gets_one_that_nemo_can_run_and_a_note(tmp_path):
+    spec = load_architecture("conformer_proxy").replace(stem={"kind": "conv1d", "rate": 4})
+    exported = export_model(spec, "nemo", tmp_path / "c.yaml")
+    encoder = yaml.safe_load(exported.out.read_text())["model"]["encoder"]
+    assert encoder["subsampling"] == "dw_striding"
+    assert any("is 2-D" in note for note in exported.notes)
 
 
 def test_each_layer_that_does_not_fit_is_named(tmp_path):

@@ -24,7 +24,7 @@ _NORM_EPS = 1e-5
 _STEMS = {
     "separable": ("dw_striding", None),
     "conv2d": ("striding", "pads its convolutions, so its projection is a little wider"),
-    "conv1d": ("striding_conv1d", "has kernels of 5 and ReLU, where ours has 3 and GELU"),
+    "conv1d": ("dw_striding", "is 2-D and dearer than ours. Its 1-D stems fail in NeMo 3.0"),
 }
 _ATTENTIONS = {"relative": ("rel_pos", "none"), "absolute": ("abs_pos", "sinusoidal")}
 _CARRIED = (
@@ -160,7 +160,7 @@ def _head(width: int, transducer: Decoder | None, dropout: float) -> Fields:
             "_target_": f"{_MODULES}.RNNTJoint",
             "jointnet": {"joint_hidden": hidden, "activation": "relu", "dropout": 0.0},
         },
-        "decoding": {"strategy": "greedy_batch"},
+        "decoding": {"strategy": "greedy_batch", "greedy": {"max_symbols": 10}},
         "loss": {"loss_name": "default"},
         "aux_ctc": {"ctc_loss_weight": transducer.ctc_weight, **ctc_decoder},
     }
