@@ -37,7 +37,7 @@ class SavedModel:
 def copy_model(sweep: Path, trainings: Sequence[Entry], mode: Any, folder: Path) -> SavedModel:
     """Copy the training that did best on dev, in the sweep's error objective."""
     ledger = Ledger(sweep)
-    metric = ledger.facts()["config"]["objectives"][0]
+    metric = ledger.read()[0]["config"]["objectives"][0]
     for entry in trainings:
         if entry.status != "completed":
             raise InputError(

@@ -34,10 +34,11 @@ class _LogMel(nn.Module):
 
     def __init__(self, spec: Spectrogram, *, periodic: bool = True) -> None:
         super().__init__()
-        self.size, self.hop, self.half = spec.fft_samples, spec.hop_samples, spec.fft_samples // 2
+        self.size, self.hop = spec.fft_samples, spec.hop_samples
+        self.reach = self.size // 2
         limits = spec.min_hz, spec.max_hz or float(spec.sample_rate // 2)
         bands = melscale_fbanks(
-            self.half + 1, *limits, spec.bins, spec.sample_rate, "slaney", "slaney"
+            self.reach + 1, *limits, spec.bins, spec.sample_rate, "slaney", "slaney"
         )
         self.register_buffer("waves", _windowed_waves(spec, periodic=periodic), persistent=False)
         self.register_buffer("bands", bands, persistent=False)
@@ -47,20 +48,20 @@ class _LogMel(nn.Module):
         return power.clamp(min=1e-10).log(), self.steps(lengths)
 
     def steps(self, lengths: Tensor) -> Tensor:
-        fitting = lengths.clamp(min=self.half + 1) - self.size % 2
+        fitting = lengths.clamp(min=self.reach + 1) - self.size % 2
         return 1 + fitting.minimum(lengths) // self.hop
 
     def reflected(self, samples: Tensor, lengths: Tensor, size: int, least: int = 0) -> Tensor:
         """Extend each utterance to `least` with silence, and mirror it at its own two ends."""
-        places = torch.arange(-self.half, size + self.half, device=samples.device).abs()
-        last = lengths.clamp(min=max(least, self.half + 1))[:, None] - 1
+        places = torch.arange(-self.reach, size + self.reach, device=samples.device).abs()
+        last = lengths.clamp(min=max(least, self.reach + 1))[:, None] - 1
         places = (last - (last - places).abs()).clamp(min=0)
         real = places < lengths[:, None]
         return samples.gather(1, places * real).masked_fill(~real, 0)
 
     def power(self, padded: Tensor) -> Tensor:
         squares = F.conv1d(padded[:, None], self.waves, stride=self.hop).mT.square()
-        return (squares[..., : self.half + 1] + squares[..., self.half + 1 :]) @ self.bands
+        return (squares[..., : self.reach + 1] + squares[..., self.reach + 1 :]) @ self.bands
 
 
 class _Whisper(_LogMel):
@@ -87,7 +88,7 @@ class _Parakeet(_LogMel):
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         emphasised = samples - self.preemphasis * F.pad(samples, (1, 0))[:, :-1]
         emphasised = emphasised.masked_fill(~valid_mask(lengths, samples.shape[1]), 0)
-        power = self.power(F.pad(emphasised, (self.half, self.half)))
+        power = self.power(F.pad(emphasised, (self.reach, self.reach)))
         return (power + 2**-24).log(), self.steps(lengths) - 1
 
 

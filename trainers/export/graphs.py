@@ -6,6 +6,7 @@ module pads its input to a few more whole frames than it needs, and cuts its out
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -37,7 +38,7 @@ class Graph:
 
 def _pad_to_frames(inputs: Tensor, lengths: Tensor, stride: int, least: int = 0) -> Tensor:
     torch._check(inputs.shape[0] == lengths.shape[0])
-    count = inputs.shape[1] // stride + _SPARE_FRAMES
+    count: Any = inputs.shape[1] // stride + _SPARE_FRAMES
     count = torch.sym_max(count, least // stride + _SPARE_FRAMES) if least else count
     return F.pad(inputs, (0, 0) * (inputs.dim() - 2) + (0, count * stride - inputs.shape[1]))
 
@@ -122,19 +123,19 @@ def _ids(head: Head, batch: int, size: int) -> Tensor:
 def graphs_of(source: Source) -> dict[str, Graph]:
     """The graph named `model`, and a `joiner` or a `decoder` if the head has one."""
     spec, (model, head) = source.architecture, source.modules()
-    lengths, encoded = {"lengths": ("batch",)}, ("frames", "frame_lengths")
+    encoded = "frames", "frame_lengths"
     if source.encoder_only:
         bins = () if spec.stem.takes_waveform else (spec.frontend.size,)
         main = Graph(
             _FromFeatures(model),
-            {"features": ("batch", "steps")} | lengths,
+            {"features": ("batch", "steps"), "lengths": ("batch",)},
             encoded,
             lambda batch, frames: _noise(batch, frames * spec.stem.stride + 1, *bins),
         )
     else:
         main = Graph(
             _FromAudio(model, head),
-            {"samples": ("batch", "samples")} | lengths,
+            {"samples": ("batch", "samples"), "lengths": ("batch",)},
             ("log_probs", "log_prob_lengths", *encoded) if head else encoded,
             lambda batch, frames: _noise(batch, frames * _frame_samples(spec) + 7),
         )

@@ -57,10 +57,10 @@ def _save_onnx(graph: Graph, path: Path) -> Run:
         verbose=False,
     )
     assert program
-    names = {}
+    names: dict[Any, str] = {}
     for value, axes in zip(program.model.graph.inputs, graph.inputs.values(), strict=True):
         names |= {str(size): name for size, name in zip(value.shape or (), axes, strict=False)}
-    program.rename_axes(names)  # type: ignore[arg-type]
+    program.rename_axes(names)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this installation.
     program.save(path, external_data=False)  # Over 2 GB, it writes a side file all the same.

@@ -12,7 +12,7 @@ _ADAMW_LR = 1e-3
 
 def recipe_of(spec: Architecture) -> Recipe:
     """What the architecture file records, and our defaults for the rest."""
-    return RecipeChoices().settle({"lr": _ADAMW_LR, "optimizer": "adamw"} | dict(spec.train))
+    return RecipeChoices().settle({"lr": _ADAMW_LR, "optimizer": "adamw", **dict(spec.train)})
 
 
 def recipe_notes(spec: Architecture, toolkit: str, carried: Collection[str]) -> list[str]:
