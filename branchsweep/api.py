@@ -10,7 +10,7 @@ from typing import Any
 from branchsweep.cli.output import err, progress_bar
 from branchsweep.cli.progress import SweepProgress, print_epoch, print_pretraining_epoch
 from branchsweep.cli.views import print_plan
-from search_space.inputs.errors import FieldError, InputError, InputWarning
+from search_space.inputs.errors import FieldError, InputError, InputWarning, warn
 from search_space.specs.architecture import Architecture
 from search_space.specs.files import ArchitectureSource, load_architecture
 from search_space.specs.head import check_head_streams
@@ -155,7 +155,11 @@ def train(
             check_head_streams(sweep.train.head)
         except FieldError as error:
             raise InputError(f"train.head: {error}") from None
-    epochs, uri = sweep.job(spec, "train").epochs, sweep.tracking.chosen_uri()
+    epochs, uri = sweep.job(spec, "train").epochs, None
+    try:
+        uri = sweep.tracking.chosen_uri()
+    except InputError as error:  # The variable may be meant for another program.
+        warn(f"{error} This training is not logged.")
     from sweeps.single import train_one
 
     def tracker(job: Any, data: dict[str, Any]) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 import torch
 
-from search_space.storage import digest, write_text
+from search_space.storage import digest, own_file, write_text
 from trainers.cores import usable_cores
 from trainers.data.dataset import Dataset, Example
 
@@ -66,7 +66,7 @@ def record_attempt(folder: Path, device: torch.device) -> None:
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
     }
-    with (folder / ATTEMPTS).open("a") as file:
+    with open(folder / ATTEMPTS, "a", opener=own_file) as file:
         file.write(json.dumps(attempt) + "\n")
 
 

@@ -92,7 +92,7 @@ def _open(ledger: Ledger, plan: Plan) -> dict[str, Any]:
     run, runs = describe_run() | {"placement": vars(plan.placement)}, facts.get("runs", [])
     if entries and runs and (newer := list(list_changes(runs[-1]["versions"], run["versions"]))):
         warn(f"libraries have changed since this sweep last ran ({'; '.join(newer)})")
-    uri = plan.config.tracking.uri
+    uri = plan.config.tracking.chosen_uri()
     config = plan.config.model_dump(mode="json", exclude={"tracking"})
     current: dict[str, Any] = {
         "config": config,

@@ -95,7 +95,14 @@ def validate(
     cost = next((name for name in results.objectives[1:] if name != "rtf"), "gflops")
     finalists = choose_finalists(results)
     controls = [("control", spec) for spec in draw_controls(finalists, proxy, count, cost)]
-    short = run(_fixed_list(proxy, controls, proxy), folder / "proxy") if controls else None
+
+    def train(config: SweepConfig, place: Path) -> Results:
+        trained = run(config, place)
+        if trained.facts["gave_up"]:
+            raise InputError(f"{place}: {trained.facts['ending']}")
+        return trained
+
+    short = train(_fixed_list(proxy, controls, proxy), folder / "proxy") if controls else None
     if short and short.facts["fingerprint"] != results.facts["fingerprint"]:
         raise InputError(f"{results.folder}: its data has changed, so controls would not compare")
     named = [*(("finalist", point.architecture) for point in finalists), *controls]
@@ -105,7 +112,7 @@ def validate(
         (role, s.replace(train={k: v for k, v in s.train if k not in stated})) for role, s in named
     ]
     listed = _fixed_list(full, named, proxy)
-    long = run(listed, folder / "full")
+    long = train(listed, folder / "full")
 
     def find(source: Results | None, spec: Architecture, mode: str) -> Point:
         key = model_of(spec)

@@ -22,6 +22,7 @@ from branchsweep.cli import (
     tracking,
 )
 from branchsweep.cli.output import err
+from branchsweep.cli.torchrun import run_as_launched
 from search_space.inputs.errors import InputError, InputWarning
 from sweeps.interrupts import Interrupted, Interrupts
 from trainers.training.errors import DivergedError
@@ -79,6 +80,10 @@ def _show_warning(message: Warning | str, category: type[Warning], *place: Any) 
 
 def main() -> None:
     """Exit with 0 when done, 2 on bad input, 130 or 143 when interrupted, and 1 otherwise."""
+    run_as_launched(_run)
+
+
+def _run() -> None:
     warnings.showwarning = _show_warning  # type: ignore[assignment]
     try:
         with Interrupts():

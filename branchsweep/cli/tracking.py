@@ -32,7 +32,10 @@ def ui(
 def sync(
     folder: Folder,
     uri: Annotated[
-        str | None, typer.Option(help="An MLflow server or database. Default: the sweep's own.")
+        str | None,
+        typer.Option(
+            help="An MLflow server or database. Default: MLFLOW_TRACKING_URI, else the folder's."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -1,5 +1,6 @@
 """The page of one sweep or ablation."""
 
+import uuid
 from pathlib import Path
 
 from dashboards import comparisons, phrases
@@ -13,6 +14,8 @@ from search_space.storage import digest, write_text
 from sweeps.ledger.results import Results
 
 DASHBOARD = "dashboard.html"
+# Only a page that this process drew is kept. One in someone else's folder could hold any script.
+_OUR_MARK = uuid.uuid4().hex
 
 
 def state_of(results: Results) -> str:
@@ -24,7 +27,7 @@ def state_of(results: Results) -> str:
 
 def write_dashboard(results: Results) -> Path:
     """Bring the page in the sweep's folder up to date."""
-    path, stamp = results.folder / DASHBOARD, f"<!-- {state_of(results)} -->\n"
+    path, stamp = results.folder / DASHBOARD, f"<!-- {state_of(results)} {_OUR_MARK} -->\n"
     if not path.is_file() or not path.read_bytes().endswith(stamp.encode()):
         write_text(path, dashboard_page(results) + stamp)
     return path

@@ -1,5 +1,6 @@
 """Mirroring from a thread, so that a slow, locked or absent store never holds training up."""
 
+import shlex
 import threading
 import time
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ from dashboards.pages.dashboard import write_dashboard
 from dashboards.tracking.mirror import Mirror
 from dashboards.tracking.store import Store
 from search_space.inputs.errors import warn
-from sweeps.config.tracking import describe_failure
+from sweeps.config.tracking import describe_failure, without_credentials
 from sweeps.ledger.results import Results
 
 _PAUSE_SECONDS = 2
@@ -24,6 +25,8 @@ class BackgroundMirror:
 
     def __init__(self, uri: str | None, folder: Path) -> None:
         self._store, self._folder = Store(folder, uri), folder
+        self._cure = ["branchsweep", "sync", str(folder)]
+        self._cure += ["--uri", without_credentials(uri)] if uri else []
         self._mirror: Mirror | None = None
         self._latest: Results | None = None
         self._mirrored: Results | None = None
@@ -52,7 +55,7 @@ class BackgroundMirror:
         if self._mirrored is not self._latest:
             warn(
                 f"MLflow is behind ({self._problem or 'out of time'}). Nothing is lost: "
-                f"`branchsweep sync {self._folder}` or the next run brings it up to date."
+                f"`{shlex.join(self._cure)}` or the next run brings it up to date."
             )
 
     def _work(self) -> None:

@@ -83,7 +83,6 @@ class Mirror:
 
     def replace_page(self, results: Results) -> None:
         """Draw it afresh. A folder from someone else could hold any page, with any script."""
-        (results.folder / DASHBOARD).unlink(missing_ok=True)
         if _PARENT in self._run_ids and _PARENT not in self._deleted:
             self.client.log_artifact(self._run_ids[_PARENT], str(write_dashboard(results)))
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import mlflow.pyfunc
 from mlflow.exceptions import MlflowException
 from pydantic import ValidationError
-from sqlalchemy.exc import SQLAlchemyError
 
 from dashboards.tracking import loader
 from dashboards.tracking.experiments import experiment_named, open_client
@@ -88,7 +87,7 @@ def register_model(
         client.log_artifacts(run.run_id, str(folder), "model")
         client.set_terminated(run.run_id)
         added = client.create_model_version(name, f"{run.artifact_uri}/model", run.run_id, tags)
-    except (MlflowException, SQLAlchemyError) as error:
+    except Exception as error:  # Stores, drivers and HTTP clients share no narrower class.
         raise InputError(
             f"{without_credentials(uri)}: cannot register '{name}' "
             f"({describe_failure(error, uri)}). Check --registry and --name."

@@ -13,15 +13,20 @@ from sweeps.ledger.results import load_results
 
 
 def sync_sweep(folder: str | os.PathLike[str], uri: str | None = None) -> dict[str, Any]:
-    """Mirror a sweep in MLflow: at `uri`, or else where `run` would.
+    """Mirror a sweep in MLflow: at `uri`, else at MLFLOW_TRACKING_URI, else in its own folder.
 
-    The sweep's own `tracking.uri` is kept without its credentials. MLFLOW_TRACKING_URI supplies
-    them, if it names the same store.
+    The store that the folder records is never contacted on its word alone: the folder may be
+    someone else's, and MLflow would send it the credentials in the environment.
     """
     recorded = load_results(folder).facts.get("tracking_uri")
     chosen = Document("sync", {"uri": uri}).validate(Tracking).chosen_uri()
     if recorded and not uri and without_credentials(chosen or "") != recorded:
-        chosen = recorded
+        raise InputError(
+            f"{folder}: was tracked at {recorded}. Name that store or another with --uri."
+        )
+    inherited = os.environ.get("MLFLOW_TRACKING_URI")
+    if inherited and without_credentials(inherited) == chosen:
+        chosen = inherited  # With its credentials, which a command line would show to others.
     store = Store(Path(folder), chosen)
     shown = without_credentials(store.uri)
     try:

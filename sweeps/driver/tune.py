@@ -113,7 +113,9 @@ class _Dispatcher(tune.Callback):
         stack = self.coordinator.ledger.job_folder(job_id) / STACK
         if stack.exists() and stack.stat().st_size:
             limit = self.coordinator.config.resources.hang_timeout
-            return f"it hung: no batch ended in {limit:g} s (resources.hang_timeout). See {STACK}"
+            place = f"jobs/{job_id}/hang.txt"  # The next attempt would empty it where it is.
+            stack.replace(self.coordinator.ledger.folder / place)
+            return f"it hung: no batch ended in {limit:g} s (resources.hang_timeout). See {place}"
         error = trial.get_error()
         if isinstance(error, ray.exceptions.OutOfMemoryError) or "low on memory" in str(error):
             return "Ray ended its worker, since the node was out of memory"

@@ -17,7 +17,7 @@ import torch
 from ray import cloudpickle, tune
 
 from search_space.plugins.registry import REGISTRATIONS, register_block
-from search_space.storage import write_text
+from search_space.storage import own_file, write_text
 from sweeps.config.sweep import Resources
 from sweeps.ledger.lease import read_note
 from sweeps.placement import Placement
@@ -29,7 +29,7 @@ from trainers.training.job import Job, Outcome
 from trainers.training.oversight import Oversight, Paused
 from trainers.training.run import run_job
 
-STACK = "stack.txt"  # In a job's folder: where a hung worker was stuck.
+STACK = "stack.txt"  # In a job's folder, while it runs. The watchdog fills it if the job hangs.
 _GLANCE_SECONDS = 0.25
 _ALLOCATOR_FAILURE = "can't allocate memory"  # In torch's RuntimeError.
 
@@ -84,7 +84,7 @@ def _watched(orders: Orders, folder: Path) -> Iterator[_Pulse]:
         raise OSError(f"node {socket.gethostname()} cannot see {orders.lease.parent}")
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with (folder / STACK).open("w") as stack:
+        with open(folder / STACK, "w", opener=own_file) as stack:
             yield _Pulse(orders, stack)
     finally:
         faulthandler.cancel_dump_traceback_later()

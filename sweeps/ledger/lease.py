@@ -18,6 +18,8 @@ from typing import Any
 
 import filelock
 
+from search_space.storage import own_file
+
 BEAT_SECONDS = 2.0
 SILENCE_SECONDS = 30.0  # After which a holder on another host is taken for dead.
 _FEWEST_BEATS = 3  # To wait for, however old a note looks: the hosts' clocks may differ.
@@ -125,8 +127,7 @@ class Lease:
         with self._writing:
             note = {"token": self.token, "host": socket.gethostname(), "process": os.getpid()}
             note |= {"time": time.time(), "closing": self._closing}
-            self.note_path.touch()
-            with self.note_path.open("r+b") as file:
+            with open(self.note_path, "r+b", opener=own_file) as file:
                 file.write(json.dumps(note).encode().ljust(_NOTE_BYTES))
 
 

@@ -127,7 +127,12 @@ def test_training_outlasts_an_outage_and_the_mirror_catches_up(served, tmp_path,
             sync_sweep(tmp_path, uri)
         assert (len(load_results(tmp_path).entries), len(statuses(server, "mine"))) == (5, 3)
         with relay(listener, port):
-            reports = [sync_sweep(tmp_path), sync_sweep(tmp_path, uri)]
+            with pytest.raises(InputError, match=f"was tracked at http://127.0.0.1:{address[1]}"):
+                sync_sweep(tmp_path)
+            assert len(statuses(server, "mine")) == 3
+            reports = [sync_sweep(tmp_path, uri)]
+            monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+            reports += [sync_sweep(tmp_path), sync_sweep(tmp_path, without_credentials(uri))]
     assert statuses(server, "mine") == ["FINISHED"] * 6
     assert any("branchsweep sync" in str(warning.message) for warning in warned)
     said = [reports, failure.value, *(warning.message for warning in warned)]

@@ -21,7 +21,9 @@ def test_fastconformer_gets_nemos_published_sizes(tmp_path):
 def test_the_head_the_recipe_and_each_difference_are_written(tmp_path):
     head = {"kind": "transducer", "tokens": 9, "outputs_per_frame": 2, "decoder": {"context": 3}}
     spec = load_architecture("conformer_proxy").replace(
-        head=head, train={"lr": 0.004, "stretch": 0.2}, frontend={"kind": "log_mel"}
+        head=head,
+        train={"lr": 0.004, "stretch": 0.2, "speed_perturbation": 0.9},
+        frontend={"kind": "log_mel"},
     )
     spec = spec.replace(chunk_frames=4, left_context_frames=8)
     text = export_model(spec, "nemo", tmp_path / "c.yaml").out.read_text()
@@ -29,6 +31,7 @@ def test_the_head_the_recipe_and_each_difference_are_written(tmp_path):
     assert (model["optim"]["lr"], model["decoder"]["context_size"]) == (0.004, 3)
     assert model["encoder"]["att_context_size"] == [8, 3]
     assert model["decoding"]["greedy"]  # NeMo has no default for it.
+    assert "Not carried over to NeMo: speed_perturbation 0.9" in text
     for said in "pads its convolutions", "no final norm", "one output per frame", "stretch 0.2":
         assert said in text
 

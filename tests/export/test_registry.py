@@ -23,6 +23,9 @@ def test_mlflows_loader_transcribes_a_registered_model(tmp_path, monkeypatch):
     assert (first.model_uri, second.model_uri) == ("models:/asr/1", "models:/asr/2")
     with pytest.raises(InputError, match="cannot register 'a/b'"):
         export_model(folder, "mlflow", tmp_path / "bad", name="a/b")
+    with pytest.raises(InputError, match="cannot register") as refusal:
+        export_model(folder, "mlflow", tmp_path / "bad", registry="postgresql://me:a@b:hunter2@/db")
+    assert "hunter2" not in str(refusal.value)
     assert not (tmp_path / "bad").exists()
     assert mlflow.pyfunc.load_model(first.out).predict(utterances) == expected
 

@@ -67,7 +67,7 @@ def test_plugins_reach_workers_and_each_fault_costs_only_its_trial(tmp_path, mon
         report = run_plan(plan, out, time.monotonic(), [truncate_a_checkpoint]).report()
     trials = dict(zip(faults, report["trials"], strict=True))
     assert "no batch ended in 20 s" in trials["hang"]["error"]
-    assert "blocks.py" in (out / "jobs" / trials["hang"]["job"] / "stack.txt").read_text()
+    assert "blocks.py" in (out / "jobs" / trials["hang"]["job"] / "hang.txt").read_text()
     assert "diverged" in trials["nan"]["error"]
     assert "worker process died" in trials["crash"]["error"]
     assert trials["raise"]["error"] == "ValueError: my [bold]own error"

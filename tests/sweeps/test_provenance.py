@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
 from helpers import SPEECH, run_without_ray, write_sweep
 
-from branchsweep import InputError, InputWarning, validate_sweep
+from branchsweep import InputError, InputWarning, load_results, validate_sweep
+from dashboards.pages import dashboard
 from sweeps.ledger.store import Ledger
 
 ONE_TRIAL = {"search": {"trials": 1}, "train": {"epochs": 1}}
@@ -62,3 +64,29 @@ def test_validating_someone_elses_sweep_runs_neither_their_plugins_nor_their_com
     with pytest.raises(InputError, match="allow_commands"):
         validate_sweep(home / "out", home / "sweep.yaml")
     assert not (home / "ran").exists()
+
+
+def test_a_link_in_someone_elses_folder_is_not_written_through(home):
+    (mine := home / "thesis.txt").write_text("years of work")
+    (home / "out/driver.lease").unlink()
+    (home / "out/driver.lease").symlink_to(mine)
+    with pytest.raises(OSError, match=r"driver\.lease"), Ledger(home / "out").driving():
+        pass
+    assert mine.read_text() == "years of work"
+
+
+def test_someone_elses_page_is_drawn_afresh_though_it_looks_current(home, monkeypatch):
+    results = load_results(home / "out")
+    with monkeypatch.context() as their_process:
+        their_process.setattr(dashboard, "_OUR_MARK", "theirs")
+        page = dashboard.write_dashboard(results)
+    page.write_text("<script>theirs()</script>" + page.read_text())
+    assert "theirs()" not in dashboard.write_dashboard(results).read_text()
+
+
+def test_validation_names_the_cause_when_the_longer_recipe_keeps_failing(home, monkeypatch):
+    failed = replace(results := load_results(home / "out"), entries=[])
+    failed.facts.update(gave_up=True, ending="the first 5 trials all failed: out of memory")
+    monkeypatch.setattr("branchsweep.api.run_sweep", lambda config, folder: failed)
+    with pytest.raises(InputError, match="full: the first 5 trials all failed: out of memory"):
+        validate_sweep(results.folder, home / "sweep.yaml", controls=0)

@@ -98,3 +98,10 @@ def test_without_a_store_mlflow_is_not_even_imported(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "dashboards.tracking.training", None)
     branchsweep.train(ARCH, sweep_for(tmp_path, epochs=1), tmp_path / "model")
     assert not (tmp_path / "model" / "tracking.json").exists()
+
+
+def test_another_programs_tracking_folder_costs_only_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "./mlruns")
+    with pytest.warns(InputWarning, match="MLFLOW_TRACKING_URI.*not logged"):
+        report = branchsweep.train(ARCH, sweep_for(tmp_path, epochs=1), tmp_path / "model")
+    assert report["epochs"] == 1

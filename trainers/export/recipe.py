@@ -12,7 +12,9 @@ _ADAMW_LR = 1e-3
 
 def recipe_of(spec: Architecture) -> Recipe:
     """What the architecture file records, and our defaults for the rest."""
-    return RecipeChoices().settle({"lr": _ADAMW_LR, "optimizer": "adamw", **dict(spec.train)})
+    # Both toolkits perturb speed as they prepare data, and not by the training config.
+    recorded = {key: value for key, value in spec.train if key != "speed_perturbation"}
+    return RecipeChoices().settle({"lr": _ADAMW_LR, "optimizer": "adamw", **recorded})
 
 
 def recipe_notes(spec: Architecture, toolkit: str, carried: Collection[str]) -> list[str]:
@@ -24,11 +26,11 @@ def recipe_notes(spec: Architecture, toolkit: str, carried: Collection[str]) -> 
     def listed(keys: Collection[str]) -> str:
         return ", ".join(f"{key} {values[key]}" for key in sorted(keys))
 
-    notes = []
+    notes = ["The optimiser and schedule are a starting point, and not Branchsweep's recipe."]
     if kept:
         notes.append(f"The config has the recorded {listed(kept)}.")
     if "lr" in kept and "optimizer" not in kept:
         notes.append("It trains with AdamW. A rate that was searched with Muon may be too high.")
     if left := values.keys() - kept:
-        notes.append(f"Not carried over, as {toolkit} has no such setting: {listed(left)}.")
+        notes.append(f"Not carried over to {toolkit}: {listed(left)}.")
     return notes
