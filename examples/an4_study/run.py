@@ -13,6 +13,7 @@ import branchsweep
 HERE = Path(__file__).resolve().parent
 FAMILIES = {"conformer": "conformer", "branchformer": "parallel_concat"}  # Their blocks.
 USUAL_STEM = {"kind": "conv2d", "rate": 4}  # Both papers', with as many channels as the width.
+SLACK = 1.5  # A baseline may be chosen this far over its FLOPs, and is then narrowed to them.
 
 
 def resized(architecture: branchsweep.Architecture, gflops: float) -> branchsweep.Architecture:
@@ -31,9 +32,9 @@ def choose_models(an4: Path, out: Path) -> dict[str, branchsweep.Architecture]:
     for family, block in FAMILIES.items():
         limit = f"limits.max_gflops={2 * winner.gflops}"
         results = search(block, f"space.block={block}", "search.trials=16", limit)
-        equals[family] = results.best(max_gflops=winner.gflops)
         for factor in 1, 2:
-            pick = results.best(max_gflops=factor * winner.gflops)
+            pick = results.best(max_gflops=SLACK * factor * winner.gflops)
+            equals.setdefault(family, pick)
             models[f"{family}_{factor}x"] = resized(pick.architecture, factor * winner.gflops)
     # What the better family loses without the choice of stem is the stem's share of the gain.
     family = min(equals, key=lambda name: equals[name].wer)

@@ -291,6 +291,8 @@ def test_an_ablation_runs_on_ray_and_is_mirrored(tmp_path):
     runs = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
     assert [run.data.tags.get("variant") for run in runs].count("adamw") == 2
     assert "adamw" in next(tmp_path.rglob("comparisons.tex")).read_text()
-    assert cli_json("run", "runs/tiny/resolved.yaml", cwd=tmp_path) == report
+    again = cli_json("run", "runs/tiny/resolved.yaml", cwd=tmp_path)
+    again["provenance"]["runs"].pop()
+    assert again == report
     (tmp_path / "base.yaml").write_text("{width: 32, layers: [cgmlp]}")
     assert "ablation.baseline: was" in cli("run", "sweep.yaml", cwd=tmp_path, status=2).stderr
