@@ -13,6 +13,7 @@ import branchsweep
 HERE = Path(__file__).resolve().parent
 FAMILIES = {"conformer": "conformer", "branchformer": "parallel_concat"}  # Their blocks.
 USUAL_STEM = {"kind": "conv2d", "rate": 4}  # Both papers', with as many channels as the width.
+WIDTHS = "space.width=[24, 32, 48, 64, 96]"  # Dearer blocks must be narrower to afford every rate.
 SLACK = 1.5  # A baseline may be chosen this far over its FLOPs, and is then narrowed to them.
 
 
@@ -31,7 +32,7 @@ def choose_models(an4: Path, out: Path) -> dict[str, branchsweep.Architecture]:
     models, equals = {"winner": winner.architecture}, {}
     for family, block in FAMILIES.items():
         limit = f"limits.max_gflops={2 * winner.gflops}"
-        results = search(block, f"space.block={block}", "search.trials=16", limit)
+        results = search(block, f"space.block={block}", WIDTHS, "search.trials=16", limit)
         for factor in 1, 2:
             pick = results.best(max_gflops=SLACK * factor * winner.gflops)
             equals.setdefault(family, pick)
