@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -191,9 +192,11 @@ def print_validation(report: dict[str, Any], console: Console) -> None:
 
 
 def train_command(architecture: Path, folder: Path) -> str:
-    config = folder / RESOLVED_CONFIG
+    """A command to paste. It names a model folder that is not taken."""
+    names = chain(["model"], (f"model-{number}" for number in count(2)))
+    out, config = next(name for name in names if not Path(name).exists()), folder / RESOLVED_CONFIG
     return shlex.join(
-        ["branchsweep", "train", str(architecture), "--config", str(config), "--out", "model"]
+        ["branchsweep", "train", str(architecture), "--config", str(config), "--out", out]
     )
 
 

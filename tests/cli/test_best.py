@@ -149,6 +149,12 @@ def test_a_model_is_the_best_seed_on_dev_in_its_mode_and_outlives_the_sweep(swee
     assert "Their own dev WER is 20.0%" in best(sweep, "--model", tmp_path / "full")
 
 
+def test_the_command_to_train_names_a_folder_that_is_free(sweep, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert best(sweep, "-o", "a.yaml").endswith("--out model\n")
+    assert best(sweep, "-o", "b.yaml", "--model", "model").endswith("--out model-2\n")
+
+
 def test_a_model_that_cannot_be_given_is_refused_and_nothing_is_written(sweep, tmp_path):
     rungs = {"trials": 6, "strategy": "random", "rungs": [1]}
     simulate(
