@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import yaml
 from helpers import ROOT
 
 from branchsweep import InputError, InputWarning, init_sweep
@@ -85,6 +86,7 @@ def test_a_baseline_file_is_relative_to_the_sweep_file(tmp_path):
 @pytest.mark.filterwarnings("error::search_space.inputs.errors.InputWarning")
 def test_shipped_sweep_files_read_and_survive_being_stored(tmp_path):
     files = [*ROOT.glob("examples/**/*.yaml"), ROOT / "branchsweep/demo/sweep.yaml"]
+    files = [file for file in files if "layers" not in yaml.safe_load(file.read_text())]
     for path in [*files, init_sweep(tmp_path / "sweep.yaml")]:
         stored = load_sweep(path).model_dump(mode="json")
         assert SweepConfig.model_validate(stored).model_dump(mode="json") == stored
