@@ -6,76 +6,89 @@ python examples/an4_study/report.py runs/study docs/study.png
 import argparse
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import branchsweep
+from branchsweep import Point
 
-TARGET_WER, PARITY_MARGIN = 0.10, 0.02
-STYLES = {
-    "baseline": ("searched", "#0072B2", "*"),
-    "conformer": ("Conformer", "#CC79A7", "s"),
-    "branchformer": ("Branchformer", "#009E73", "o"),
-}
+TARGET_WER, PARITY_MARGIN = 10, 2  # In percent, and in points.
+WINNER = "baseline"  # The ablation compares every other model with it.
+COLORS = {WINNER: "#0072B2", "conformer": "#CC79A7", "branchformer": "#009E73"}
+KINDS = {"1x": "", "2x": ", twice the FLOPs", "1x_usual_stem": ", usual stem"}
+
+Estimate = tuple[float, float, float]  # A value, and the ends of its 95% interval.
 
 
-def on_test(point: branchsweep.Point) -> tuple[float, float, float]:
+def label(point: Point) -> str:
+    family, _, kind = point.variant.partition("_")
+    return "Winner" if family == WINNER else family.capitalize() + KINDS[kind]
+
+
+def on_test(point: Point) -> Estimate:
     (rates,) = point.tests.values()
     return 100 * rates["wer"], 100 * rates["wer_low"], 100 * rates["wer_high"]
 
 
-def report(results: branchsweep.Results) -> None:
-    points = {point.variant: point for point in results.confirmed}
-    split, winner = f"test/{next(iter(points['baseline'].tests))}", points["baseline"]
+def gap(one: Point, other: Point) -> Estimate:
+    """One's test WER less the other's, paired by seed and speaker."""
+    (name,) = one.tests
+    value, low, high = one.minus(other, "wer", f"test/{name}").interval
+    return 100 * value, 100 * low, 100 * high
 
-    def gap(one: branchsweep.Point, other: branchsweep.Point) -> str:
-        interval = one.minus(other, "wer", split).interval
-        return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * value for value in interval))
 
-    def best_on_dev(suffix: str) -> branchsweep.Point:
+def describe_gap(one: Point, other: Point) -> str:
+    return "{:+.2f} ({:+.2f} to {:+.2f})".format(*gap(one, other))
+
+
+def print_table(points: dict[str, Point]) -> None:
+    winner = points[WINNER]
+    print("| Model | Architecture | GFLOPs | Parameters | Dev | Test | Winner less this, on test |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
+    for point in points.values():
+        cells = [label(point), point.name, f"{point.gflops:.3f}", f"{point.params:,}"]
+        cells += [f"{100 * point.wer:.1f}", "{:.2f} ({:.1f}-{:.1f})".format(*on_test(point))]
+        cells += ["" if point is winner else describe_gap(winner, point)]
+        print("|", " | ".join(cells), "|")
+
+
+def print_verdicts(points: dict[str, Point]) -> None:
+    def best_on_dev(suffix: str) -> Point:
         return min((p for name, p in points.items() if name.endswith(suffix)), key=lambda p: p.wer)
 
-    print("| Model | Architecture | lr | GFLOPs | Dev | Test | Winner less this, on test |")
-    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
-    for name, point in points.items():
-        cells = ["winner" if point is winner else name, point.name, point.spec["train"]["lr"]]
-        cells += [f"{point.gflops:.3f}", f"{100 * point.wer:.1f}"]
-        cells += ["{:.1f} ({:.1f}-{:.1f})".format(*on_test(point))]
-        cells += ["" if point is winner else gap(winner, point)]
-        print("|", " | ".join(map(str, cells)), "|")
-
-    rival, usual = best_on_dev("_2x"), best_on_dev("_usual_stem")
+    winner, rival, usual = points[WINNER], best_on_dev("_2x"), best_on_dev("_usual_stem")
     chosen = points[usual.variant.removesuffix("_usual_stem")]
-    has_parity = winner.minus(rival, "wer", split).interval.high <= PARITY_MARGIN
-    print(f"\nTest WER of at most {TARGET_WER:.0%}: {winner.test_wer <= TARGET_WER}")
-    print(f"Parity with {rival.variant}: {has_parity}, at {gap(winner, rival)}")
-    print(f"Over the usual stem: {gap(winner, usual)}")
-    print(f"  from the choice of stem: {gap(chosen, usual)}")
-    print(f"  from the layers: {gap(winner, chosen)}")
+    wer, upper_bound, words = on_test(winner)[0], gap(winner, rival)[2], ("missed", "met")
+    print(f"\nTest WER of at most {TARGET_WER}%: {words[wer <= TARGET_WER]}, at {wer:.2f}")
+    print(f"Parity with {label(rival)}: {words[upper_bound <= PARITY_MARGIN]}", end=", ")
+    print(f"at {describe_gap(winner, rival)}")
+    print(f"Over the usual stem: {describe_gap(winner, usual)}")
+    print(f"  from the baseline's choice of stem: {describe_gap(chosen, usual)}")
+    print(f"  from the rest of the search: {describe_gap(winner, chosen)}")
 
 
-def plot(results: branchsweep.Results, path: Path) -> None:
-    figure = Figure(figsize=(7, 3.8), dpi=120, layout="constrained")
-    axes = figure.subplots()
-    for index, point in enumerate(results.confirmed):
-        label, color, marker = STYLES[point.variant.split("_")[0]]
-        is_usual, (wer, low, high) = point.variant.endswith("_usual_stem"), on_test(point)
-        axes.errorbar(
-            point.gflops * (1 + 0.012 * (index - 2.5)),  # Apart, so that the bars can be read.
-            wer,
-            [[wer - low], [high - wer]],
-            fmt=marker,
-            color=color,
-            markerfacecolor="white" if is_usual else color,
-            markersize=14 if marker == "*" else 7,
-            capsize=3,
-            label=label + ", usual stem" * is_usual,
-        )
-    axes.axhline(100 * TARGET_WER, color="grey", linestyle=":", label="target")
-    axes.set(xlabel="GFLOPs on 10 s of audio", ylabel="Test WER, %, with its 95% interval")
-    axes.set_ylim(bottom=0)
-    axes.spines[["top", "right"]].set_visible(False)
-    labelled = dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
-    figure.legend(labelled.values(), labelled, loc="outside right upper", frameon=False)
+def draw(axes: Axes, row: int, point: Point, estimate: Estimate) -> None:
+    value, low, high = estimate
+    color = COLORS[point.variant.split("_")[0]]
+    axes.errorbar(value, row, xerr=[[value - low], [high - value]], fmt="o", color=color, capsize=3)
+
+
+def plot(points: dict[str, Point], path: Path) -> None:
+    figure = Figure(figsize=(9, 3.4), dpi=120, layout="constrained")
+    rates, gaps = figure.subplots(ncols=2, sharey=True)
+    for row, point in enumerate(points.values()):
+        draw(rates, row, point, on_test(point))
+        if point.variant != WINNER:
+            draw(gaps, row, point, gap(points[WINNER], point))
+    names = [f"{label(point)}\n{point.gflops:.3f} GFLOPs" for point in points.values()]
+    rates.set_yticks(range(len(names)), names, fontsize=9)
+    rates.set(xlabel="Test WER, %", xlim=(0, None), ylim=(len(names) - 0.5, -0.7))
+    gaps.set(xlabel="Winner less this model, in points, paired")
+    gaps.axvline(0, color="lightgrey", zorder=0)
+    for axes, limit, text in (rates, TARGET_WER, "target"), (gaps, PARITY_MARGIN, "parity margin"):
+        axes.axvline(limit, color="grey", linestyle=":")
+        axes.text(limit, -0.75, text, color="grey", fontsize=9, ha="center", va="bottom")
+        axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path)
 
 
@@ -85,8 +98,10 @@ def main() -> None:
     parser.add_argument("plot", type=Path)
     arguments = parser.parse_args()
     results = branchsweep.load_results(arguments.study / "long")
-    report(results)
-    plot(results, arguments.plot)
+    points = {point.variant: point for point in results.confirmed}
+    print_table(points)
+    print_verdicts(points)
+    plot(points, arguments.plot)
 
 
 if __name__ == "__main__":
