@@ -30,6 +30,7 @@ import branchsweep
 from branchsweep.api import DEMO
 from branchsweep.cli.progress import SweepProgress
 from sweeps.ledger.results import Results
+from sweeps.provenance import ATTEMPTS
 from trainers.training.job import Epoch, Job, Outcome, Score
 from trainers.training.oversight import CHECKPOINT
 
@@ -102,9 +103,9 @@ def resume_seconds(sweep: Path, out: Path, trials: int) -> float:
     """From typing the command that extends the sweep, until a real worker has begun a trial."""
     command = [sys.executable, "-P", "-m", "branchsweep", "run", str(sweep), "--out", str(out)]
     command += ["--set", f"search.trials={trials + 1000}"]
-    before, started = set(out.glob("jobs/*")), time.monotonic()
+    started = time.monotonic()
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as driver:
-        while driver.poll() is None and set(out.glob("jobs/*")) <= before:
+        while driver.poll() is None and not any(out.glob(f"jobs/*/{ATTEMPTS}")):
             time.sleep(0.5)
         seconds = time.monotonic() - started
         driver.terminate()

@@ -14,6 +14,7 @@ from sweeps.config.changes import fixed_settings, list_changes
 from sweeps.config.sweep import SweepConfig
 from sweeps.config.tracking import without_credentials
 from sweeps.driver.tune import drive
+from sweeps.garbage import collecting_rarely
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import RESOLVED_CONFIG, Ledger
 from sweeps.plans.plan import Plan
@@ -23,6 +24,7 @@ from sweeps.search.coordinator import Coordinator, Observer
 _FREE_TO_CHANGE = ("plugins", "baselines", "search")
 
 
+@collecting_rarely()
 def run_plan(
     plan: Plan, folder: Path, started: float, observers: Sequence[Observer] = ()
 ) -> Results:

@@ -18,6 +18,8 @@ from sweeps.ledger.results import Results
 _PAUSE_SECONDS = 2
 _CATCH_UP_SECONDS = {"finished": 120, "interrupted": 3}
 _PAGE_SHARE = 0.05  # Of the time, at most, goes on the dashboard, which is slow in a large sweep.
+# Reading a resumed sweep's runs and drawing its page would slow the driver while workers wait.
+_HEAD_START_SECONDS_PER_TRIAL = 0.006
 
 
 class BackgroundMirror:
@@ -59,6 +61,10 @@ class BackgroundMirror:
             )
 
     def _work(self) -> None:
+        while self._latest is None and not self._closing.wait(0.1):
+            pass
+        trials = len(self._latest.entries) if self._latest else 0
+        self._closing.wait(trials * _HEAD_START_SECONDS_PER_TRIAL)
         with ExitStack() as held:
             while not self._closing.wait(_PAUSE_SECONDS):
                 self._sync(held)

@@ -12,10 +12,14 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 from search_space.inputs.errors import FieldError, unknown, warn
 
 
-class Record(BaseModel):
-    """A frozen record that refuses unknown keys by naming the nearest valid one."""
+class Frozen(BaseModel):
+    """For what only programs write. It runs no Python in reading, so thousands read quickly."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Record(Frozen):
+    """For what users write. It refuses an unknown key by naming the nearest valid one."""
 
     @model_validator(mode="before")
     @classmethod
@@ -23,9 +27,10 @@ class Record(BaseModel):
         if data is None:  # A section whose keys are all commented out.
             return {}
         if isinstance(data, Mapping):
+            fields = cls.model_fields
             for key in data:
-                if key not in cls.model_fields:
-                    raise FieldError((key,), unknown("key", key, cls.model_fields))
+                if key not in fields:
+                    raise FieldError((key,), unknown("key", key, fields))
         return data
 
 

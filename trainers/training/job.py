@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, ValidationError
 
-from search_space.inputs.schema import Count, Record, Seed
+from search_space.inputs.schema import Count, Frozen, Record, Seed
 from search_space.specs.architecture import Architecture, Mode
 from search_space.storage import digest, write_text
 from trainers.training.recipe import Recipe
@@ -40,14 +40,14 @@ class Job(Record):
         return digest([self.architecture.id, usage, rest])
 
 
-class Score(Record):
+class Score(Frozen):
     """Corpus error rates, as fractions."""
 
     wer: float
     cer: float
 
 
-class Epoch(Record):
+class Epoch(Frozen):
     """`seconds` counts all training and scoring up to this epoch's end."""
 
     loss: float  # Per token.
@@ -55,7 +55,7 @@ class Epoch(Record):
     seconds: float
 
 
-class Counts(Record):
+class Counts(Frozen):
     """Reference lengths and errors for each speaker, or each utterance that has none."""
 
     words: tuple[int, ...]
@@ -70,7 +70,7 @@ class Counts(Record):
         return self.character_errors, self.characters
 
 
-class Outcome(Record):
+class Outcome(Frozen):
     """How a job ended. `error` is set if it failed; otherwise the last epoch holds its result."""
 
     curve: tuple[Epoch, ...] = ()
