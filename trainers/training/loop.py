@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from search_space.inputs.schema import Record
+from search_space.inputs.schema import Frozen
 from search_space.modules.wiring import Residual
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Example
@@ -34,7 +34,7 @@ _STATISTICS_UTTERANCES = 2000  # Plenty for feature means and token priors.
 _STEPS_UNCHECKED = 100  # Looking at the loss makes the host wait for a GPU.
 
 Model = TypeVar("Model", bound=Backbone)
-Summary = TypeVar("Summary", bound=Record)
+Summary = TypeVar("Summary", bound=Frozen)
 
 
 @dataclass
