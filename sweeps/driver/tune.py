@@ -38,6 +38,13 @@ class _Stop(BaseException):
     """Leaves Tune's loop. Not an Exception, which Tune would wrap and log."""
 
 
+def _remove_scratch(trial: Trial) -> None:
+    """Tune makes folders for each trial. It would copy them all at the end, and leave them."""
+    for folder in trial.local_path, trial.storage and trial.storage.trial_working_directory:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 class _Dispatcher(tune.Callback):
     """Carries Tune's events to the coordinator, and stops the sweep when it must."""
 
@@ -129,6 +136,8 @@ class _Dispatcher(tune.Callback):
         if len(trials) > 2 * _TRIALS_REMEMBERED:  # Tune goes through this list at every step.
             old = trials[:-_TRIALS_REMEMBERED]
             trials[: len(old)] = [trial for trial in old if not trial.is_finished()]
+            for trial in filter(Trial.is_finished, old):
+                _remove_scratch(trial)
         if self.is_stopping:
             self._wind_down()
         elif time.monotonic() > self._counted + _CENSUS_SECONDS:
