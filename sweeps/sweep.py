@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from search_space.garbage import RARELY, collecting
 from search_space.inputs.document import Document, dump_yaml
 from search_space.inputs.errors import InputError, warn
 from search_space.storage import digest, write_text
@@ -14,7 +15,6 @@ from sweeps.config.changes import fixed_settings, list_changes
 from sweeps.config.sweep import SweepConfig
 from sweeps.config.tracking import without_credentials
 from sweeps.driver.tune import drive
-from sweeps.garbage import collecting_rarely
 from sweeps.ledger.results import Results
 from sweeps.ledger.store import RESOLVED_CONFIG, Ledger
 from sweeps.plans.plan import Plan
@@ -24,7 +24,7 @@ from sweeps.search.coordinator import Coordinator, Observer
 _FREE_TO_CHANGE = ("plugins", "baselines", "search")
 
 
-@collecting_rarely()
+@collecting(RARELY)
 def run_plan(
     plan: Plan, folder: Path, started: float, observers: Sequence[Observer] = ()
 ) -> Results:

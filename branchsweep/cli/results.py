@@ -8,15 +8,15 @@ from typing import Annotated, Literal
 import typer
 
 from branchsweep.cli.output import AsJson, Plugins, err, load_plugins, out, print_json
+from search_space.garbage import RARELY, collecting
 from search_space.inputs.errors import InputError
-from sweeps.garbage import collecting_rarely
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.", show_default=False)]
 
 _LISTED_ROWS, _LISTED_INCIDENTS = 300, 10
 
 
-@collecting_rarely()
+@collecting(RARELY)
 def show(
     folder: Folder,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the trials as CSV.")] = False,
@@ -50,7 +50,7 @@ def show(
         print_findings(results, out)
 
 
-@collecting_rarely()
+@collecting(RARELY)
 def best(
     folder: Folder,
     max_gflops: Annotated[float | None, typer.Option(help="At the sweep's audio_seconds.")] = None,

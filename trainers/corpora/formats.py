@@ -1,12 +1,11 @@
 """Reading a corpus in any format."""
 
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from search_space.garbage import NEVER, collecting
 from search_space.inputs.errors import InputError
 from trainers.corpora.kaldi import read_kaldi
 from trainers.corpora.layout import (
@@ -72,19 +71,8 @@ def read_corpus(path: Path, split: str = "train") -> list[Utterance]:
     return corpus.utterances
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Rows form no cycles, and searching a large corpus for some takes a third of the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_without_collecting()
+# Rows form no cycles, and searching a large corpus for some takes a third of the time.
+@collecting(NEVER)
 def scan_corpus(source: Source, split: str | None, allow_commands: bool = False) -> Corpus:
     """Read the good rows, and gather the bad ones. A `split` of None keeps rows of every split."""
     if not source.path.exists():
