@@ -1,5 +1,6 @@
 """Mirroring from a thread, so that a slow, locked or absent store never holds training up."""
 
+import math
 import shlex
 import threading
 import time
@@ -33,7 +34,7 @@ class BackgroundMirror:
         self._latest: Results | None = None
         self._mirrored: Results | None = None
         self._problem: str | None = None
-        self._page_due = 0.0
+        self._sync_due, self._page_due = math.inf, 0.0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
 
@@ -43,6 +44,8 @@ class BackgroundMirror:
         return self._store.link(self._mirror.page_path) if self._mirror and self._mirrored else None
 
     def __call__(self, results: Results) -> None:
+        if self._latest is None:
+            self._sync_due = time.monotonic() + len(results.entries) * _HEAD_START_SECONDS_PER_TRIAL
         self._latest = results
 
     def __enter__(self) -> Self:
@@ -61,13 +64,10 @@ class BackgroundMirror:
             )
 
     def _work(self) -> None:
-        while self._latest is None and not self._closing.wait(0.1):
-            pass
-        trials = len(self._latest.entries) if self._latest else 0
-        self._closing.wait(trials * _HEAD_START_SECONDS_PER_TRIAL)
         with ExitStack() as held:
             while not self._closing.wait(_PAUSE_SECONDS):
-                self._sync(held)
+                if time.monotonic() >= self._sync_due:
+                    self._sync(held)
             self._sync(held)
 
     def _sync(self, held: ExitStack) -> None:
