@@ -2,6 +2,8 @@
 
 import shutil
 import statistics
+import time
+from pathlib import Path
 
 import jiwer
 import psutil
@@ -10,6 +12,9 @@ from helpers import addresses_in, cli, cli_json, traced, write_manifest, write_s
 
 from branchsweep import load_analysis, load_results
 from dashboards.tracking.experiments import MlflowClient
+from sweeps.config.sweep import load_sweep
+from sweeps.plans import plan_sweep
+from sweeps.sweep import run_plan
 
 
 def mlflow_runs(folder):
@@ -183,6 +188,32 @@ def test_max_time_cuts_off_a_trial_that_would_outlast_it(tmp_path):
     assert "search.max_time" in cli("run", sweep, "--out", tmp_path / "out", status=1).stderr
     results = load_results(tmp_path / "out")
     assert (results.status, set(results.trials.status)) == ("finished", {"stopped"})
+
+
+def test_tunes_folders_of_old_trials_go_without_harming_their_workers(tmp_path, monkeypatch):
+    from sweeps.driver import tune
+
+    names, left, complete = [], set(), tune._Dispatcher.on_trial_complete
+
+    def note_folders(self, iteration, trials, trial, **info):
+        if not names:  # As happens to a long trial, which is old by the time it ends.
+            tune._remove_scratch(trial)
+        names.append(trial.trial_id)
+        left.clear()
+        for folder in trial.local_path, trial.storage.trial_working_directory:
+            left.update(one.name for one in Path(folder).parent.glob("*"))
+        complete(self, iteration, trials, trial, **info)
+
+    monkeypatch.setattr(tune, "_TRIALS_REMEMBERED", 2)
+    monkeypatch.setattr(tune._Dispatcher, "on_trial_complete", note_folders)
+    sections = {"search": {"trials": 10, "strategy": "random"}, "resources": {"parallel": 1}}
+    sweep = write_sweep(tmp_path, train={"epochs": 1}, **sections)
+    plan = plan_sweep(load_sweep(sweep), lambda done, total: None)
+    results = run_plan(plan, tmp_path / "out", time.monotonic())
+    assert results.report()["incidents"] == []
+    assert [entry.status for entry in results.entries] == ["completed"] * 10
+    assert names[-1] in left
+    assert not left & set(names[:5])
 
 
 def test_trials_are_spread_over_rays_logical_gpus():
