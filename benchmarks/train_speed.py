@@ -35,7 +35,8 @@ from search_space.modules.encoder import Encoder
 from search_space.specs.architecture import Architecture
 from search_space.specs.head import Head
 from trainers.models.heads.ctc import CtcHead, ctc_loss
-from trainers.training.devices import autocast, keep_freed_memory
+from trainers.training.devices import keep_freed_memory
+from trainers.training.precision import autocast
 
 TOKENS = 30
 DROPOUT = 0.1

@@ -1,11 +1,9 @@
-"""Where training runs, and in what precision."""
+"""Where training runs."""
 
 import ctypes
 import platform
 
 import torch
-
-from trainers.training.recipe import Precision
 
 # Settings of mallopt(3), by their numbers in malloc.h.
 _KEEP_FREED_MEMORY = {-1: 2**31 - 1, -2: 2**26, -4: 0}  # M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_MAX
@@ -13,13 +11,6 @@ _KEEP_FREED_MEMORY = {-1: 2**31 - 1, -2: 2**26, -4: 0}  # M_TRIM_THRESHOLD, M_TO
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def autocast(device: torch.device, precision: Precision) -> torch.autocast:
-    """`auto` is bfloat16 on a GPU that has it in hardware, and otherwise float32."""
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    halved = precision == "bfloat16" or (precision == "auto" and native)
-    return torch.autocast(device.type, torch.bfloat16, enabled=halved)
 
 
 def keep_freed_memory() -> None:

@@ -3,3 +3,14 @@
 
 class DivergedError(RuntimeError):
     """The loss or its gradient stopped being finite."""
+
+
+# How allocations fail outside torch's own GPU allocator: in cuBLAS, cuDNN, the driver, the host.
+_EXHAUSTED = ("_ALLOC_FAILED", "_ALLOCATION_FAILED", "out of memory", "can't allocate memory")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an allocation failed. Libraries under torch raise a plain RuntimeError for that."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return isinstance(error, RuntimeError) and any(text in str(error) for text in _EXHAUSTED)

@@ -22,11 +22,11 @@ from trainers.models.backbone import Backbone
 from trainers.models.pretrained import start_from
 from trainers.training.averaging import WeightSum
 from trainers.training.checkpoints import DamagedCheckpointError, read_checkpoint, write_checkpoint
-from trainers.training.devices import autocast
 from trainers.training.errors import DivergedError
 from trainers.training.memory import resident_bytes
 from trainers.training.optimizers import build_optimizers
 from trainers.training.oversight import CHECKPOINT, Oversight, Paused
+from trainers.training.precision import autocast
 from trainers.training.recipe import Recipe
 from trainers.training.team import ALONE, Team
 
