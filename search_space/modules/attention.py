@@ -1,10 +1,14 @@
 """The global branches: self-attention with relative or absolute positions, and Fastformer."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from search_space.modules.context import Context
+
+_HEAD_ALIGNMENT = 8  # In bfloat16, fused kernels take only multiples of this.
 
 
 def split_heads(frames: Tensor, heads: int) -> Tensor:
@@ -15,6 +19,25 @@ def split_heads(frames: Tensor, heads: int) -> Tensor:
 def join_heads(frames: Tensor) -> Tensor:
     """(B, H, T, K) -> (B, T, D)"""
     return frames.transpose(1, 2).flatten(2)
+
+
+def fused_attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, *, causal: bool = False
+) -> Tensor:
+    """`F.scaled_dot_product_attention`, kept on a GPU's fused kernels whatever the heads' size."""
+    if not query.is_cuda:
+        return F.scaled_dot_product_attention(query, key, value, bias, is_causal=causal)
+    size, uses_cudnn = query.shape[-1], torch.backends.cuda.cudnn_sdp_enabled()
+    if missing := -size % _HEAD_ALIGNMENT:  # Zeros add nothing to the products.
+        query, key, value = (F.pad(one, (0, missing)) for one in (query, key, value))
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It would build a plan for every new length.
+    try:
+        attended = F.scaled_dot_product_attention(
+            query, key, value, bias, is_causal=causal, scale=size**-0.5
+        )
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(uses_cudnn)
+    return attended[..., :size] if missing else attended
 
 
 def _weights(query: Tensor, key: Tensor, bias: Tensor) -> Tensor:
@@ -33,13 +56,23 @@ class SelfAttention(nn.Module):
         self.output = nn.Linear(width, width, bias=bias)
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
-        projections = self.query, self.key, self.value
-        query, key, value = (split_heads(project(frames), self.heads) for project in projections)
+        query, key, value = (split_heads(one, self.heads) for one in self._project(frames))
         key, value = context.with_past(self.key, key), context.with_past(self.value, value)
         return self.output(join_heads(self.attend(query, key, value, context)))
 
+    def _project(self, frames: Tensor) -> Sequence[Tensor]:
+        """Queries, keys and values. Training on a GPU takes one product, for half the launches."""
+        layers = self.query, self.key, self.value
+        if not (frames.is_cuda and self.training):
+            return [layer(frames) for layer in layers]
+        weight, bias = torch.cat([layer.weight for layer in layers]), self.query.bias
+        if bias is not None:
+            key_bias = torch.zeros_like(bias) if self.key.bias is None else self.key.bias
+            bias = torch.cat([bias, key_bias, self.value.bias])
+        return F.linear(frames, weight, bias).chunk(3, dim=-1)
+
     def attend(self, query: Tensor, key: Tensor, value: Tensor, context: Context) -> Tensor:
-        return F.scaled_dot_product_attention(query, key, value, context.attention_penalty(query))
+        return fused_attention(query, key, value, context.attention_penalty(query))
 
     def query_and_bias(self, query: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         """The queries that meet the keys, and what is added to their scaled products."""
@@ -74,7 +107,7 @@ class RelativeAttention(SelfAttention):
         query, bias = self.query_and_bias(query, context)
         # The CPU's fused kernel gives no gradient for a bias, and what replaces it is slow.
         if query.is_cuda or not bias.requires_grad:
-            return F.scaled_dot_product_attention(query, key, value, bias)
+            return fused_attention(query, key, value, bias)
         return _weights(query, key, bias) @ value
 
 

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from search_space.modules.context import Context
-from search_space.modules.primitives import ACTIVATIONS, DepthwiseConv, Dropout
+from search_space.modules.primitives import ACTIVATIONS, DepthwiseConv, Dropout, LayerNorm
 
 
 class Cgmlp(nn.Module):
@@ -13,7 +13,7 @@ class Cgmlp(nn.Module):
     def __init__(self, width: int, units: int, kernel: int, *, eps: float, dropout: float) -> None:
         super().__init__()
         self.expand = nn.Linear(width, units)
-        self.gate_norm = nn.LayerNorm(units // 2, eps=eps)
+        self.gate_norm = LayerNorm(units // 2, eps=eps)
         self.gate_conv = DepthwiseConv(units // 2, kernel)
         self.dropout = Dropout(dropout)
         self.output = nn.Linear(units // 2, width)

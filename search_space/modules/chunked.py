@@ -35,7 +35,7 @@ class MaskedContext(Context):
             ..., : self.size, :
         ]
 
-    def attention_penalty(self, like: Tensor) -> Tensor:
+    def _attention_penalty(self, like: Tensor) -> Tensor:
         return self._by_frame(penalty(self._visible, like))
 
     def pool(self, owner: nn.Module, scores: Tensor, values: Tensor) -> Tensor:
@@ -65,13 +65,18 @@ class CachedContext(Context):
     def with_past(self, owner: nn.Module, frames: Tensor) -> Tensor:
         return self._recall(owner, frames, self.chunking.left)
 
-    def attention_penalty(self, like: Tensor) -> Tensor:
-        return like.new_zeros(1, 1, 1, 1)
+    @property
+    def _num_keys(self) -> int:
+        left = self.chunking.left
+        return self.size + (self.start if left is None else min(self.start, left))
+
+    def _attention_penalty(self, like: Tensor) -> Tensor:
+        """A zero for each key, since a GPU's fused kernel cannot broadcast along them."""
+        return like.new_zeros(1, 1, 1, self._num_keys)
 
     def project_offsets(self, projection: nn.Linear) -> Tensor:
         """Each offset is projected once. No later chunk is longer than the first."""
-        left, first = self.chunking.left, self.chunking.size if self.start else self.size
-        highest = self.size - 1 + (self.start if left is None else min(self.start, left))
+        first, highest = self.chunking.size if self.start else self.size, self._num_keys - 1
         known = self.cache.get(projection, self.positions[:0])
         if (lowest_unknown := len(known) + 1 - first) <= highest:
             offsets = torch.arange(highest, lowest_unknown - 1, -1, device=known.device)

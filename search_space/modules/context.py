@@ -1,11 +1,17 @@
 """What a block is told about its input, beside the frames themselves."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+
+# Finite, so that a query which sees nothing gives no NaN. Not the least float either: fused kernels
+# rebuild their weights from a stored log-sum, whose rounding error at that size would overflow.
+_MASKED = -1e6
 
 
 def valid_mask(lengths: Tensor, size: int) -> Tensor:
@@ -21,8 +27,8 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
 
 
 def penalty(visible: Tensor, like: Tensor) -> Tensor:
-    """To add to scores. Finite, so that a query which sees nothing gives no NaN."""
-    return (~visible).to(like.dtype) * (torch.finfo(like.dtype).min / 2)
+    """To add to scores, so that those which are not `visible` get no weight."""
+    return (~visible).to(like.dtype) * max(_MASKED, torch.finfo(like.dtype).min / 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +43,8 @@ class Context:
     valid: Tensor  # (B, T), true at real frames.
     positions: Tensor  # (2T-1, D), sinusoids of the offsets T-1 down to 1-T.
     start: int = 0  # The first frame's place in the utterance.
+    skips: Mapping[nn.Module, Tensor] | None = None  # See `maybe_skip`.
+    _penalties: dict[torch.dtype, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, frames: Tensor, lengths: Tensor, **fields: Any) -> Self:
@@ -48,6 +56,17 @@ class Context:
     @property
     def size(self) -> int:
         return self.valid.shape[1]
+
+    @cached_property
+    def shares(self) -> Tensor:
+        """(B * T,): each frame's weight in a mean over all the real frames of the batch."""
+        return self.valid.flatten() / self.valid.sum().clamp(min=1)
+
+    @cached_property
+    def bessel(self) -> Tensor:
+        """The factor that makes a variance over those frames unbiased."""
+        count = self.valid.sum()
+        return count / (count - 1).clamp(min=1)
 
     def zero_padding(self, frames: Tensor) -> Tensor:
         return frames * self.valid[..., None]
@@ -61,8 +80,13 @@ class Context:
         return penalty(self.valid, like).view(self.valid.shape[0], *[1] * (like.dim() - 2), -1)
 
     def attention_penalty(self, like: Tensor) -> Tensor:
-        """To add to scores (B, H, queries, keys)."""
-        return self.padding_penalty(like)
+        """To add to scores (B, H, queries, keys). The layers share it, so do not write to it."""
+        if like.dtype not in self._penalties:
+            self._penalties[like.dtype] = self._attention_penalty(like)
+        return self._penalties[like.dtype]
+
+    def _attention_penalty(self, like: Tensor) -> Tensor:
+        return penalty(self.valid[:, None, None], like)
 
     def with_past(self, owner: nn.Module, frames: Tensor) -> Tensor:
         """Keys or values (B, H, T, K), after any from earlier chunks."""

@@ -1,6 +1,7 @@
 """The encoder that an architecture describes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -11,8 +12,9 @@ from search_space.modules.chunked import MaskedContext
 from search_space.modules.context import Context, valid_mask
 from search_space.modules.positions import build_positions
 from search_space.modules.primitives import Dropout
+from search_space.modules.skips import Skippable, maybe_skip
 from search_space.modules.stems import build_stem
-from search_space.modules.wiring import Chain, Parallel, Residual, happens
+from search_space.modules.wiring import Chain, Parallel, Residual
 from search_space.specs.architecture import Architecture
 from search_space.specs.files import ArchitectureSource, load_architecture
 
@@ -41,9 +43,11 @@ class Encoder(nn.Module):
         # Stands in for masked frames in wav2vec 2.0's pretraining; recognition never reads it.
         self.mask_embedding = nn.Parameter(torch.rand(spec.width)) if spec.mask_embedding else None
 
-    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, features: Tensor, lengths: Tensor, skips: Mapping[nn.Module, Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
         frames, lengths = self.stem(*self.stem_input(features, lengths))
-        return self.mix(frames, self.context(frames, lengths)), lengths
+        return self.mix(frames, self.context(frames, lengths, skips)), lengths
 
     def stem_input(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Zero whatever the padding holds, and pad a batch that the stem could not read."""
@@ -57,18 +61,32 @@ class Encoder(nn.Module):
             return F.pad(features, (0, 0, delay, missing)), lengths + delay
         return features, lengths
 
-    def context(self, frames: Tensor, lengths: Tensor) -> Context:
+    def context(
+        self, frames: Tensor, lengths: Tensor, skips: Mapping[nn.Module, Tensor] | None = None
+    ) -> Context:
         if chunking := self.architecture.chunking:
-            return MaskedContext.of(frames, lengths, chunking=chunking)
-        return Context.of(frames, lengths)
+            return MaskedContext.of(frames, lengths, chunking=chunking, skips=skips)
+        return Context.of(frames, lengths, skips=skips)
 
     def mix(self, frames: Tensor, context: Context) -> Tensor:
         """Everything after the stem."""
         frames = self.dropout(self.embed(frames * self.scale, context))
         for layer, block in zip(self.architecture.layers, self.blocks, strict=True):
-            if not (self.training and happens(layer.skip_probability)):
-                frames = block(frames, context)
+            run, skip = partial(block, frames, context), partial(_unchanged, frames)
+            frames = maybe_skip(block, layer.skip_probability, context, run=run, skip=skip)
         return context.zero_padding(self.final_norm(frames))
+
+    def skippable(self) -> list[Skippable]:
+        """The parts that training may skip, in the order in which a forward pass meets them."""
+        found = []
+        for layer, block in zip(self.architecture.layers, self.blocks, strict=True):
+            found.append(Skippable(block, layer.skip_probability, [block]))
+            found += (
+                Skippable(one.attention, one.branch_dropout, one.attention_modules())
+                for one in block.modules()
+                if isinstance(one, Parallel)
+            )
+        return [part for part in found if part.probability]
 
     def remove_attention(self, removed: Sequence[bool]) -> None:
         """Take the attention branch out of the marked layers, for good."""
@@ -77,6 +95,10 @@ class Encoder(nn.Module):
                 mix = block.get_submodule("mix")
                 assert isinstance(mix, Residual) and isinstance(mix.branch, Parallel)
                 mix.branch = mix.branch.without_attention()
+
+
+def _unchanged(frames: Tensor) -> Tensor:
+    return frames
 
 
 def build_encoder(architecture: ArchitectureSource, dropout: float = 0.0) -> Encoder:

@@ -36,7 +36,7 @@ class DepthwiseConv(nn.Module):
         frames, zeros = context.convolution_input(self, frames, kernel)
         image, padding = frames[:, :, None].permute(0, 3, 1, 2), (zeros, 0)  # (B, C, T, 1)
         mixed = F.conv2d(image, self.weight[..., None], self.bias, padding=padding, groups=channels)
-        return mixed.permute(0, 2, 3, 1)[:, :, 0]
+        return mixed.permute(0, 2, 3, 1).squeeze(2)
 
 
 def masked_moments(values: Tensor, valid: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -60,23 +60,31 @@ class MaskedBatchNorm(nn.Module):
         self.register_buffer("running_var", torch.ones(channels))
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
-        mean, variance = self.running_mean, self.running_var
-        if self.training:
-            mean, variance = masked_moments(frames.float(), context.valid[..., None], (0, 1))
-            with torch.no_grad():
-                count = context.valid.sum()
-                unbiased = variance.flatten() * count / (count - 1).clamp(min=1)
-                self.running_mean.lerp_(mean.flatten(), 0.1)
-                self.running_var.lerp_(unbiased, 0.1)
+        if not self.training:
+            scale = self.weight * torch.rsqrt(self.running_var + 1e-5)
+            return torch.addcmul(self.bias - self.running_mean * scale, frames, scale)
+        with torch.autocast(frames.device.type, enabled=False):
+            rows = frames.flatten(0, 1).to(self.weight.dtype)
+            shares = context.shares.to(rows.dtype)
+            mean = rows.T.mv(shares)
+            centered = rows - mean
+            variance = centered.square().T.mv(shares)
+        with torch.no_grad():
+            self.running_mean.lerp_(mean, 0.1)
+            self.running_var.lerp_(variance * context.bessel, 0.1)
         scale = self.weight * torch.rsqrt(variance + 1e-5)
-        return torch.addcmul(self.bias - mean * scale, frames, scale)
+        return torch.addcmul(self.bias, centered, scale).view_as(frames)
 
 
 class LayerNorm(nn.LayerNorm):
     """`nn.LayerNorm` that can be a step of a block."""
 
     def forward(self, input: Tensor, context: Context | None = None) -> Tensor:
-        return super().forward(input)
+        if self.weight.dtype != torch.bfloat16:
+            return super().forward(input)
+        # The kernel sums in float32 anyway. CUDA's autocast would add a cast before and after it.
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input.bfloat16())
 
 
 class Linear(nn.Linear):

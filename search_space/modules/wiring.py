@@ -1,16 +1,13 @@
 """How branches are wired into blocks. Every module here maps (frames, context) to frames."""
 
-import torch
+from typing import cast
+
 from torch import Tensor, nn
 
 from search_space.modules.context import Context
 from search_space.modules.merges import Merge
 from search_space.modules.primitives import Dropout, Linear
-
-
-def happens(probability: float) -> bool:
-    """Toss one coin for the whole batch, on the host so that a GPU need not be waited for."""
-    return probability > 0 and torch.rand((), device="cpu").item() < probability
+from search_space.modules.skips import maybe_skip
 
 
 class Chain(nn.Module):
@@ -61,10 +58,18 @@ class Parallel(nn.Module):
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
         local = self.cgmlp(frames, context)
-        if self.training and happens(self.branch_dropout):
-            assert isinstance(self.merge, Merge)
-            return self.merge.cgmlp_alone(local)
-        return self.merge(self.attention(frames, context), local, context)
+        return maybe_skip(
+            self.attention,
+            self.branch_dropout,
+            context,
+            run=lambda: self.merge(self.attention(frames, context), local, context),
+            skip=lambda: cast(Merge, self.merge).cgmlp_alone(local),
+        )
+
+    def attention_modules(self) -> list[nn.Module]:
+        """The modules that do not run when attention is skipped."""
+        scorers = (module for name, module in self.merge.named_children() if name != "output")
+        return [self.attention, *scorers]
 
     def without_attention(self) -> nn.Module:
         """What is computed when attention is skipped, holding none of attention's weights."""
