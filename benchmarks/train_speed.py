@@ -28,15 +28,16 @@ import torch
 import yaml
 from measuring import peak_megabytes
 from torch import nn
+from trainers.training.precision import autocast
 
 from search_space.cost import cost
 from search_space.importers.encoder import open_config
 from search_space.modules.encoder import Encoder
 from search_space.specs.architecture import Architecture
 from search_space.specs.head import Head
-from trainers.models.heads.ctc import CtcHead, ctc_loss
+from trainers.models.heads.ctc import CtcHead
+from trainers.models.heads.ctc_loss import ctc_loss
 from trainers.training.devices import keep_freed_memory
-from trainers.training.precision import autocast
 
 TOKENS = 30
 DROPOUT = 0.1

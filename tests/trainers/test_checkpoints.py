@@ -86,7 +86,7 @@ def test_a_damaged_checkpoint_is_named_and_the_job_starts_afresh(train, unbroken
         rest = b"\xff" * 999 + content[half + 999 :] if cause == "checksum" else b""
         path.write_bytes(content[:half] + rest)
     (tmp_path / "outcome.json").write_text('{"curve": [{"lo')
-    assert train(tmp_path, on_damage=said.append) == unbroken
+    assert train(tmp_path, on_incident=said.append) == unbroken
     assert len(said) == 1 and cause in said[0]
     assert not (tmp_path / "ran").exists()
 

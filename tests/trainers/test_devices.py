@@ -108,7 +108,10 @@ def gradients_within(limit, job, data):
     trainer = Trainer(job, data, CPU)
     trainer.model.head.output.register_forward_hook(allocate)
     totals = trainer.step(BATCH, lr=0.0)
-    return trainer.micro_batches, [totals, *(weight.grad for weight in trainer.model.parameters())]
+    return trainer.descent.micro_batches, [
+        totals,
+        *(weight.grad for weight in trainer.model.parameters()),
+    ]
 
 
 def test_out_of_memory_splits_the_batch_and_keeps_its_gradient(tmp_path):

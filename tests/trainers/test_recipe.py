@@ -45,8 +45,10 @@ def test_adamw_with_espnets_warm_up_is_a_choice(tmp_path):
         assert recipe.lr_at(step / 1000) == pytest.approx(expected)
     for name, kinds in ("adamw", [torch.optim.AdamW]), ("muon", [torch.optim.AdamW, Muon]):
         trainer = Trainer(*job_and_data(sweep_for(tmp_path, optimizer=name)), CPU)
-        assert [type(optimizer) for optimizer in trainer.optimizers] == kinds
-        held = [w for one in trainer.optimizers for g in one.param_groups for w in g["params"]]
+        assert [type(optimizer) for optimizer in trainer.descent.optimizers] == kinds
+        held = [
+            w for one in trainer.descent.optimizers for g in one.param_groups for w in g["params"]
+        ]
         assert sorted(map(id, held)) == sorted(map(id, trainer.model.parameters()))
 
 

@@ -11,7 +11,7 @@ from branchsweep import InputError, InputWarning, load_architecture, load_model
 from search_space.modules.measure import count_flops
 from trainers.data.batches import make_batches
 from trainers.data.tokens import Tokens, outputs_needed
-from trainers.models.heads.ctc import ctc_loss
+from trainers.models.heads.ctc_loss import ctc_loss
 from trainers.training.augment import spec_augment
 from trainers.training.errors import DivergedError
 from trainers.training.optimizers import Muon

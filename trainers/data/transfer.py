@@ -14,7 +14,9 @@ from trainers.data.dataset import Example
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """A copy to a GPU is queued only from pinned memory. From any other, it drains the queue."""
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    if device.type == "cuda" and not tensor.is_cuda:
+        tensor = tensor.contiguous().pin_memory()
+    return tensor.to(device, non_blocking=True)
 
 
 class Feeder:
@@ -34,7 +36,8 @@ class Feeder:
         self.starts = self.lengths.cumsum(0) - self.lengths
         self.steps: Tensor | None = None
         if resident:
-            joined = np.concatenate([one.load() for one in self.cached], dtype=np.float32)
+            padding = np.zeros((1, self.size), np.float32)  # The last row, which place -1 reads.
+            joined = np.concatenate([*(one.load() for one in self.cached), padding])
             with suppress(torch.OutOfMemoryError):  # Batches then come from the cache.
                 self.steps = torch.from_numpy(joined).to(device)
 
@@ -50,7 +53,7 @@ class Feeder:
             for row, index in zip(padded, batch, strict=True):
                 row[: self.cached[index].steps] = self.cached[index].load()
             return send(torch.from_numpy(padded), self.device), lengths
-        starts, ends = send(torch.stack([self.starts[batch], lengths]), self.device)
-        valid = valid_mask(ends, longest)
-        places = (starts[:, None] + torch.arange(longest, device=self.device)) * valid
-        return self.steps[places] * valid[..., None], lengths
+        places = (self.starts[batch, None] + torch.arange(longest)).where(
+            valid_mask(lengths, longest), -1
+        )
+        return self.steps[send(places, self.device)], lengths

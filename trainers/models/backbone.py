@@ -4,8 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from search_space.modules.encoder import Encoder
+from search_space.plugins.registry import UserLayer
 from search_space.specs.architecture import Architecture
+from trainers.data.transfer import send
 from trainers.models.normalizer import Normalizer
+from trainers.models.precision import without_tf32
 
 
 class Backbone(nn.Module):
@@ -21,9 +24,17 @@ class Backbone(nn.Module):
     def device(self) -> torch.device:
         return self.normalizer.mean.device
 
+    @property
+    def user_blocks(self) -> list[nn.Module]:
+        """The blocks that come from plugins, of which less can be assumed."""
+        pairs = zip(self.architecture.layers, self.encoder.blocks, strict=True)
+        return [block for layer, block in pairs if isinstance(layer, UserLayer)]
+
     def encode(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Unnormalised features (B, T, F) -> frames (B, T', D) and their lengths."""
-        return self.encoder(self.normalizer(features, lengths), lengths)
+        lengths = send(lengths, features.device)
+        with without_tf32(features.device):
+            return self.encoder(self.normalizer(features, lengths), lengths)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         return self.encode(features, lengths)

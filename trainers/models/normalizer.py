@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from search_space.modules.context import valid_mask
 from search_space.modules.primitives import masked_moments
 from search_space.specs.frontend import Frontend
+from trainers.data.transfer import send
 
 _VARIANCE_FLOOR = 1e-7
 _STD_FLOOR = 1e-5  # Parakeet's, which goes with the unbiased variance.
@@ -40,7 +41,7 @@ class Normalizer(nn.Module):
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         if self.kind in ("global", "none"):
             return (features - self.mean) / self.std
-        valid = valid_mask(lengths.to(features.device), features.shape[1])[..., None]
+        valid = valid_mask(send(lengths, features.device), features.shape[1])[..., None]
         mean, variance = masked_moments(features, valid, (1,))
         if self.kind == "utterance_mean":
             return features - mean

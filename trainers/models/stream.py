@@ -15,6 +15,7 @@ from trainers.data.tokens import Tokens
 from trainers.models.heads import AnyHead
 from trainers.models.heads.ctc import CtcHead, tokens_of
 from trainers.models.normalizer import Normalizer
+from trainers.models.precision import without_tf32
 
 
 class Stream:
@@ -54,7 +55,9 @@ class Stream:
             features = torch.zeros(0, self._size)
         features = features.to(self._normalizer.mean.device)
         normal = self._normalizer(features[None], torch.tensor([len(features)]))[0]
-        if len(frames := self._encoder(normal, last=last)):
+        with without_tf32(normal.device):
+            frames = self._encoder(normal, last=last)
+        if len(frames):
             lengths = torch.tensor([len(frames)], device=frames.device)
             emitted, self._state = self._head.emit(frames[None], lengths, self._state)
             self._ids += tokens_of(emitted)[0]

@@ -15,6 +15,7 @@ from search_space.storage import write_text
 from trainers.data.dataset import Example
 from trainers.data.transfer import send
 from trainers.models.folder import save_weights
+from trainers.models.precision import MixedPrecision
 from trainers.pretraining.config import Pretraining, PretrainingEpoch
 from trainers.pretraining.masking import draw_negatives, mask_spans
 from trainers.pretraining.model import Wav2vec2, perplexity
@@ -43,6 +44,9 @@ class Pretrainer(Loop[Wav2vec2, PretrainingEpoch]):
         self.settings, self.span = settings, max(1, round(settings.mask_ms / frame_ms))
         build = partial(Wav2vec2, spec, settings, recipe.dropout)
         super().__init__(build, examples, recipe, seed, device)
+        self._precision = MixedPrecision(
+            self.model.encoder, recipe.precision, self.model.user_blocks
+        )
 
     def step(self, batch: list[int], lr: float) -> Tensor:
         """Return the loss, the gradient's norm, and then `Losses`, flattened."""
@@ -60,9 +64,10 @@ class Pretrainer(Loop[Wav2vec2, PretrainingEpoch]):
         def loss_of(part: slice) -> Tensor:
             if not part.start:
                 found.clear()
-            losses = model.losses(
-                features[part], lengths[part], masked[part], negatives[part], softness
-            )
+            with self._precision():
+                losses = model.losses(
+                    features[part], lengths[part], masked[part], negatives[part], softness
+                )
             found[part.start] = torch.cat([one.detach().flatten().float() for one in losses])
             return model.total(losses)
 

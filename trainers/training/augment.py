@@ -1,4 +1,7 @@
-"""Time stretching and SpecAugment, for a whole batch at once."""
+"""Time stretching and SpecAugment, for a whole batch at once.
+
+Lengths are on the host, where places and masks are worked out. A GPU only applies them.
+"""
 
 import torch
 from torch import Tensor
@@ -9,21 +12,24 @@ from trainers.training.recipe import SpecAugment
 
 def stretch(features: Tensor, lengths: Tensor, size: int) -> Tensor:
     """Resample (B, T, F) to (B, size, F), so that a length of n becomes `n * size // T`."""
-    steps, factor = torch.arange(size, device=features.device), size / features.shape[1]
+    batch, steps, _ = features.shape
     last = (lengths[:, None] - 1).clamp(min=0)
-    sources = ((steps + 0.5) / factor - 0.5).clamp(min=0).minimum(last)  # (B, T')
-    before, rows = sources.long(), torch.arange(len(features), device=features.device)[:, None]
-    after = (before + 1).minimum(last)
-    return features[rows, before].lerp(features[rows, after], (sources - before)[..., None])
+    sources = ((torch.arange(size) + 0.5) / (size / steps) - 0.5).clamp(min=0).minimum(last)
+    before = sources.long()  # (B, T')
+    places = (
+        torch.stack([before, (before + 1).minimum(last)]) + steps * torch.arange(batch)[:, None]
+    )
+    left, right = features.flatten(0, 1)[send(places, features.device)]
+    return left.lerp(right, send((sources - before)[..., None], features.device))
 
 
 def _spans(extents: Tensor, size: int, count: int, share: float, rng: torch.Generator) -> Tensor:
     """(B,) -> (B, size), true within `count` random spans that lie inside each extent."""
-    draws = send(torch.rand(2, len(extents), count, 1, generator=rng), extents.device)
+    draws = torch.rand(2, len(extents), count, 1, generator=rng)
     extents = extents[:, None, None]
     widths = (draws[0] * (extents * share + 1)).floor().minimum(extents * share).floor()
     starts = (draws[1] * (extents - widths + 1)).floor()
-    steps = torch.arange(size, device=extents.device)
+    steps = torch.arange(size)
     return ((steps >= starts) & (steps < starts + widths)).any(dim=1)
 
 
@@ -41,7 +47,11 @@ def spec_augment(
     only some `rows` of the batch that `lengths` describes, and they get the masks they had in it.
     """
     _, steps, bins = features.shape
-    in_time = _spans(lengths, steps, spec.time_masks, spec.time_share, rng)
-    all_bins = torch.full_like(lengths, bins)
-    in_frequency = _spans(all_bins, bins, spec.frequency_masks, spec.frequency_share, rng)
-    return features.masked_fill(in_time[rows, :, None] | in_frequency[rows, None], 0)
+    if spec.time_masks:
+        in_time = _spans(lengths, steps, spec.time_masks, spec.time_share, rng)
+        features = features.masked_fill(send(in_time[rows, :, None], features.device), 0)
+    if spec.frequency_masks:
+        all_bins = torch.full_like(lengths, bins)
+        in_frequency = _spans(all_bins, bins, spec.frequency_masks, spec.frequency_share, rng)
+        features = features.masked_fill(send(in_frequency[rows, None], features.device), 0)
+    return features

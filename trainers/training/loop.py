@@ -2,6 +2,7 @@
 
 import math
 import time
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,11 +23,10 @@ from trainers.models.backbone import Backbone
 from trainers.models.pretrained import start_from
 from trainers.training.averaging import WeightSum
 from trainers.training.checkpoints import DamagedCheckpointError, read_checkpoint, write_checkpoint
+from trainers.training.descent import Descent, LossOf
 from trainers.training.errors import DivergedError
 from trainers.training.memory import resident_bytes
-from trainers.training.optimizers import build_optimizers
 from trainers.training.oversight import CHECKPOINT, Oversight, Paused
-from trainers.training.precision import autocast
 from trainers.training.recipe import Recipe
 from trainers.training.team import ALONE, Team
 
@@ -72,12 +72,11 @@ class Loop(ABC, Generic[Model, Summary]):
         frontend = self.model.architecture.frontend
         resident = device.type == "cuda" and resident_bytes(examples, frontend) > 0
         self.feed = Feeder(self.examples, frontend, device, resident=resident)
-        self.micro_batches = 1  # Doubles each time that memory runs out.
         self._initialize(slice(0, len(examples), math.ceil(len(examples) / _STATISTICS_UTTERANCES)))
         self.model.to(device)
         team.copy_from_leader([*self.model.parameters(), *self.model.buffers()])
-        self.optimizers = build_optimizers(self.model, recipe)
-        self._weights = list(self.model.parameters())
+        self.descent = Descent(self.model, recipe, team)
+        self._most_parts = 1  # That a batch has been taken in.
         self.curve: list[Summary] = []
         self._average = WeightSum()  # Of the finished epochs that count towards the final model.
         self._augment_rng = torch.Generator()
@@ -100,43 +99,22 @@ class Loop(ABC, Generic[Model, Summary]):
     def step(self, batch: list[int], lr: float) -> Tensor:
         """Train on these examples, and return figures to sum over the epoch."""
 
-    def _update(self, loss_of: Callable[[slice], Tensor], size: int, lr: float) -> Tensor:
-        """Descend the mean loss of `size` utterances. Return its sum and the gradient's norm.
+    def _update(self, loss_of: LossOf, size: int, lr: float) -> Tensor:
+        """Descend the mean loss of `size` utterances. Return its sum and the gradient's norm."""
+        totals = self.descent.step(loss_of, size, lr, self._free_memory)
+        if (parts := self.descent.micro_batches) > self._most_parts:
+            self._most_parts = parts
+            self._oversight.on_incident(
+                f"memory ran out, so batches are taken in {parts} parts while it is short. "
+                "The gradient is the same, but batch norm sees the smaller parts"
+            )
+        return totals
 
-        `loss_of` is given parts of this process's share. Nothing is read back from the device, so
-        the host can run ahead of a GPU.
-        """
-        own = len(range(size)[self.team.share])
-        while True:
-            try:
-                loss = self._backpropagate(loss_of, own, size)
-                break
-            except torch.OutOfMemoryError:
-                if self.micro_batches >= own:
-                    raise
-                self.micro_batches *= 2
-        loss = self.team.sum_gradients(self._weights, loss)
-        norm = torch.nn.utils.clip_grad_norm_(
-            self._weights, self.recipe.max_grad_norm, foreach=True
-        )
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = lr
-            optimizer.step()
-        return torch.stack([loss, norm])
-
-    def _backpropagate(self, loss_of: Callable[[slice], Tensor], own: int, size: int) -> Tensor:
-        for optimizer in self.optimizers:
-            optimizer.zero_grad()
-        if not own:
-            return torch.zeros((), device=self.model.device)
-        losses, part = [], math.ceil(own / self.micro_batches)
-        for start in range(0, own, part):
-            with autocast(self.model.device, self.recipe.precision):
-                loss = loss_of(slice(start, start + part))
-            (loss / size).backward()
-            losses.append(loss.detach())
-        return torch.stack(losses).sum()
+    def _free_memory(self) -> None:
+        """Give up what is on the device only for speed."""
+        if self.feed.steps is not None:
+            self.feed.steps = None
+            self._oversight.on_incident("memory ran out, so the features have left the GPU")
 
     @abstractmethod
     def _summarize(self, totals: list[float]) -> dict[str, Any]:
@@ -174,6 +152,8 @@ class Loop(ABC, Generic[Model, Summary]):
             progress.batches, progress.totals = resumed["batches"], resumed["totals"].to(totals)
             self._augment_rng.set_state(resumed["augment_rng"])
             torch.set_rng_state(resumed["rng"])
+            if "cuda_rng" in resumed and self.model.device.type == "cuda":
+                torch.cuda.set_rng_state(resumed["cuda_rng"], self.model.device)
         for done, batch in enumerate(batches[progress.batches :], start=progress.batches + 1):
             lr = recipe.lr_at((epoch + (done - 0.5) / len(batches)) / recipe.epochs)
             if self.team.size > 1:  # Each has its own dropout, and no state that it must save.
@@ -226,10 +206,12 @@ class Loop(ABC, Generic[Model, Summary]):
     def keep_in(self, folder: Path, oversight: Oversight) -> None:
         """Go on from the folder's checkpoint if it has one, and save checkpoints there."""
         self._checkpoint, self._oversight = folder / CHECKPOINT, oversight
+        # A cycle through the model would keep a finished training's memory in a reused worker.
+        reference = weakref.ref(self)
 
         def before_scoring(encoder: torch.nn.Module, inputs: object) -> None:
-            if not encoder.training and self._oversight.wants_stop():
-                self._pause()
+            if not encoder.training and (loop := reference()) and loop._oversight.wants_stop():
+                loop._pause()
 
         # The copies that scoring and analyses make of the model keep this hook.
         self.model.encoder.register_forward_pre_hook(before_scoring)
@@ -238,7 +220,7 @@ class Loop(ABC, Generic[Model, Summary]):
             try:
                 state = read_checkpoint(self._checkpoint)
             except DamagedCheckpointError as error:
-                oversight.on_damage(f"its checkpoint is damaged ({error}), so it starts afresh")
+                oversight.on_incident(f"its checkpoint is damaged ({error}), so it starts afresh")
         if state := self.team.from_leader(state):
             self._load(state)
 
@@ -247,7 +229,7 @@ class Loop(ABC, Generic[Model, Summary]):
             return
         state: dict[str, Any] = {
             "model": self.model.state_dict(),
-            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+            "optimizers": [optimizer.state_dict() for optimizer in self.descent.optimizers],
             "curve": [epoch.model_dump() for epoch in self.curve],
             "average": vars(self._average),
         }
@@ -260,13 +242,15 @@ class Loop(ABC, Generic[Model, Summary]):
                 "augment_rng": self._augment_rng.get_state(),
                 "rng": torch.get_rng_state(),
             }
+            if self.model.device.type == "cuda":
+                state["within_epoch"]["cuda_rng"] = torch.cuda.get_rng_state(self.model.device)
         if self.team.leads:
             write_checkpoint(self._checkpoint, state)
         self._saved = time.monotonic()
 
     def _load(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
-        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+        for optimizer, saved in zip(self.descent.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
         self.curve += map(self.summary.model_validate, state["curve"])
         self._average = WeightSum(**state.get("average", {}))

@@ -19,4 +19,4 @@ class Oversight:
 
     checkpoint_seconds: float = CHECKPOINT_SECONDS  # Within an epoch. Its end always has one.
     wants_stop: Callable[[], bool] = lambda: False
-    on_damage: Callable[[str], None] = warn
+    on_incident: Callable[[str], None] = warn  # Told of a setback that the training survives.

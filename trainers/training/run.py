@@ -31,6 +31,8 @@ def run_job(
     on_epoch: OnEpoch,
     oversight: Oversight | None = None,
     team: Team = ALONE,
+    *,
+    cuda_graphs: bool = True,
 ) -> Outcome:
     """Train to the job's budget, and publish the outcome in `folder`.
 
@@ -41,8 +43,9 @@ def run_job(
     outcome = team.from_leader(Outcome.read(folder) if team.leads else None)
     if outcome and outcome.ends(job.epochs):
         return outcome
-    trainer = Trainer(job, data, device, team)
-    trainer.keep_in(folder, oversight or Oversight())
+    oversight = oversight or Oversight()
+    trainer = Trainer(job, data, device, team, cuda_graphs=cuda_graphs)
+    trainer.keep_in(folder, oversight)
     while len(trainer.curve) < job.epochs:
         trainer.run_epoch()
         if team.leads:
@@ -50,10 +53,25 @@ def run_job(
     is_whole = job.epochs == job.recipe.epochs
     outcome = _conclude(trainer, folder) if is_whole else Outcome(curve=tuple(trainer.curve))
     if team.leads:
+        if is_whole and job.analyzed:
+            _analyze(trainer, folder, oversight)
         outcome.publish(folder)
         if is_whole:
             (folder / CHECKPOINT).unlink(missing_ok=True)
     return outcome
+
+
+def _analyze(trainer: Trainer, folder: Path, oversight: Oversight) -> None:
+    """Add an analysis to a saved model. The model's result stands without one."""
+    try:
+        analysis = analyze_finalist(trainer.model, trainer.data.dev)
+    except Exception as error:
+        oversight.on_incident(
+            f"its analysis failed ({type(error).__name__}: {error}). The model is saved, and "
+            "`branchsweep analyze` can try again"
+        )
+    else:
+        analysis.save(folder / ANALYSIS)
 
 
 def _conclude(trainer: Trainer, folder: Path) -> Outcome:
@@ -81,7 +99,5 @@ def _conclude(trainer: Trainer, folder: Path) -> Outcome:
                 tests[split.removeprefix("test/")] = score(references, hypotheses)
     if trainer.team.leads:
         write_text(folder / HYPOTHESES, "".join(lines))
-        if job.analyzed:
-            analyze_finalist(trainer.model, data.dev).save(folder / ANALYSIS)
         save_model(trainer.model, folder, normalize_text=data.normalize_text)
     return Outcome(curve=tuple(trainer.curve), tests=tests, counts=counts)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jiwer
-import torch
 
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Example
 from trainers.data.splits import speaker_of
 from trainers.data.transfer import Feeder
 from trainers.models.recognizer import Recognizer
+from trainers.training.errors import is_out_of_memory
 from trainers.training.job import Counts, Score
 
 
@@ -26,8 +26,8 @@ def decode_all(
         batch = batches.pop()
         try:
             hypotheses.update(zip(batch, model.decode(*feed(batch), beam), strict=True))
-        except torch.OutOfMemoryError:
-            if len(batch) == 1:
+        except Exception as error:
+            if len(batch) == 1 or not is_out_of_memory(error):
                 raise
             batches += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
     return [hypotheses[index] for index in range(len(examples))]

@@ -9,12 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from search_space.cost import cost
 from search_space.specs.architecture import Mode
 from trainers.data.dataset import Dataset, Example
 from trainers.data.tokens import outputs_needed
 from trainers.data.transfer import send
+from trainers.models.precision import MixedPrecision
 from trainers.models.recognizer import Recognizer
 from trainers.training.augment import spec_augment, stretch
+from trainers.training.errors import is_out_of_memory
+from trainers.training.graphs import GraphedEncoder, Recorder
 from trainers.training.job import Epoch, Job, Score
 from trainers.training.loop import Loop
 from trainers.training.scoring import decode_all, score
@@ -22,17 +26,41 @@ from trainers.training.team import ALONE, Team
 
 # Stretched lengths are multiples of this, since each new shape has its convolutions compiled anew.
 _GRID_SECONDS = 0.16
+# A batch's forward FLOPs in an average layer. With more, an H100 is busy without graphs.
+MAX_GRAPHED_LAYER_FLOPS = 1e10
+_GPU_SCORING_SECONDS = 200.0  # Smaller batches would wait on launches.
 
 
 class Trainer(Loop[Recognizer, Epoch]):
     summary = Epoch
 
-    def __init__(self, job: Job, data: Dataset, device: torch.device, team: Team = ALONE) -> None:
+    def __init__(
+        self,
+        job: Job,
+        data: Dataset,
+        device: torch.device,
+        team: Team = ALONE,
+        *,
+        cuda_graphs: bool = True,
+    ) -> None:
         self.job, self.data = job, data
         self._frames = cache(job.architecture.frames)
         build = partial(Recognizer, job.architecture, data.tokens, job.recipe.dropout)
         super().__init__(build, data.train, job.recipe, job.seed, device, team)
-        self.model.longest_seconds = max(row.seconds for row in (*self.examples, *data.dev))
+        model, precision = self.model, job.recipe.precision
+        model.longest_seconds = max(row.seconds for row in (*self.examples, *data.dev))
+        self.encoder_precision = MixedPrecision(model.encoder, precision, model.user_blocks)
+        self._head_precision = MixedPrecision(model.head, precision)
+        self.graphs: GraphedEncoder | None = None
+        # A user's block may branch on the host, and a graph would repeat its first choice.
+        if cuda_graphs and device.type == "cuda" and not model.user_blocks and self._is_small():
+            self.graphs = GraphedEncoder(model.encoder, self.encoder_precision, Recorder(device))
+
+    def _is_small(self) -> bool:
+        """Whether launches take longer than the padding that graphs need."""
+        spec = self.job.architecture.replace(head=None, mode="full")
+        batch_flops = cost(spec, 10).flops * self.recipe.batch_seconds / self.team.size / 10
+        return batch_flops / len(spec.layers) <= MAX_GRAPHED_LAYER_FLOPS
 
     @cached_property
     def targets(self) -> list[list[int]]:
@@ -54,22 +82,41 @@ class Trainer(Loop[Recognizer, Epoch]):
         model, masks, own = self.model, self.recipe.spec_augment, self.team.share
         # Augmentation is drawn for the whole batch, so it is the same however that is shared out.
         features, steps = self.feed(batch, own)[0], self.feed.lengths[batch]
-        lengths = send(steps, model.device)
-        features = model.normalizer(features, lengths[own])
+        features = model.normalizer(features, steps[own])
         if (size := self._draw_size(batch, steps.tolist())) != features.shape[1]:
-            steps = steps * size // features.shape[1]
-            features = stretch(features, lengths[own], size)
-            lengths = send(steps, model.device)
-        features = spec_augment(features, lengths, spec=masks, rng=self._augment_rng, rows=own)
-        lengths, targets = lengths[own], [self.targets[index] for index in batch[own]]
+            stretched = stretch(features, steps[own], size)
+            features, steps = stretched, steps * size // features.shape[1]
+        features = spec_augment(features, steps, spec=masks, rng=self._augment_rng, rows=own)
+        lengths, targets = steps[own], [self.targets[index] for index in batch[own]]
         # The losses want their lengths on the host, so they are worked out there.
-        counts = torch.tensor([self._frames(length) for length in steps[own].tolist()])
+        counts = torch.tensor([self._frames(length) for length in lengths.tolist()])
 
         def loss_of(part: slice) -> Tensor:
-            frames, _ = model.encoder(features[part], lengths[part])
-            return model.head.loss(frames, counts[part], targets[part])
+            frames = self._encode(features[part], lengths[part])
+            with self._head_precision():
+                return model.head.loss(frames, counts[part], targets[part])
 
         return self._update(loss_of, len(batch), lr)
+
+    def _encode(self, features: Tensor, lengths: Tensor) -> Tensor:
+        if self.graphs:
+            try:
+                return self.graphs(features, lengths)
+            except RuntimeError as error:
+                if is_out_of_memory(error):
+                    raise
+                self._drop_graphs(f"a CUDA graph failed ({str(error).splitlines()[0]})")
+        with self.encoder_precision():
+            return self.model.encoder(features, send(lengths, features.device))[0]
+
+    def _drop_graphs(self, cause: str) -> None:
+        self.graphs = None
+        self._oversight.on_incident(f"{cause}, so training goes on without graphs, more slowly")
+
+    def _free_memory(self) -> None:
+        super()._free_memory()
+        if self.graphs:
+            self._drop_graphs("memory ran out")
 
     def _draw_size(self, batch: list[int], steps: list[int]) -> int:
         """The length to stretch the whole batch to. It stays as it is if a target would not fit."""
@@ -89,7 +136,9 @@ class Trainer(Loop[Recognizer, Epoch]):
     def decode(self, examples: Sequence[Example], mode: Mode) -> list[str]:
         """In float32, whatever the training's precision, as a saved model is run."""
         model = self.model.eval() if mode == "full" else self.model.in_mode(mode)
-        seconds = self.recipe.batch_seconds / self.micro_batches / self.team.size
+        seconds = self.recipe.batch_seconds / self.descent.micro_batches / self.team.size
+        if model.device.type == "cuda" and self.descent.micro_batches == 1:
+            seconds = max(seconds, _GPU_SCORING_SECONDS)
         return self._share_out(lambda own: decode_all(model, own, seconds), examples)
 
     def score_dev(self) -> dict[Mode, Score]:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from search_space.modules.attention import SelfAttention, join_heads, split_heads
+from search_space.modules.attention import SelfAttention, fused_attention, join_heads, split_heads
 from search_space.modules.branches import FeedForward
 from search_space.modules.context import penalty, sinusoids, valid_mask
 from search_space.modules.primitives import Dropout
@@ -39,7 +39,7 @@ class _Attention(SelfAttention):
         query = split_heads(self.query(states), self.heads)
         # One token at a time sees all that is stored. A graph is always given whole transcripts.
         causal = mask is None and (torch.compiler.is_exporting() or states.shape[1] > 1)
-        found = F.scaled_dot_product_attention(query, stored[0], stored[1], mask, is_causal=causal)
+        found = fused_attention(query, stored[0], stored[1], mask, causal=causal)
         return self.output(join_heads(found))
 
 

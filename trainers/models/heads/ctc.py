@@ -5,13 +5,12 @@ from itertools import chain
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from search_space.modules.context import valid_mask
 from search_space.specs.head import Head
 from trainers.data.tokens import BLANK
-from trainers.data.transfer import send
+from trainers.models.heads.ctc_loss import ctc_loss
 from trainers.models.heads.prefix_search import prefix_search
 
 Targets = Sequence[Sequence[int]]
@@ -56,9 +55,11 @@ class CtcHead(nn.Module):
         before = torch.full_like(path[:, :1], BLANK) if state is None else state
         fresh = (path != BLANK) & (path != torch.cat([before, path[:, :-1]], dim=1))
         fresh &= valid_mask(outputs, path.shape[1])
-        emitted: list[list[Emission]] = [[] for _ in frames]
-        for (row, step), token in zip(fresh.nonzero().tolist(), path[fresh].tolist(), strict=True):
-            emitted[row].append(Emission(token, step // self.spec.outputs_per_frame))
+        per_frame = self.spec.outputs_per_frame
+        emitted = [
+            [Emission(token, step // per_frame) for step, token in enumerate(row) if token != BLANK]
+            for row in path.where(fresh, BLANK).tolist()
+        ]
         return emitted, path[:, -1:]
 
     def decode(self, frames: Tensor, lengths: Tensor, beam: int) -> list[list[int]]:
@@ -81,11 +82,3 @@ def pad_targets(targets: Targets, *, before: int, after: int) -> Tensor:
     return torch.tensor(
         [[BLANK] * before + [*row] + [BLANK] * (size - len(row)) for row in targets]
     )
-
-
-def ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Targets) -> Tensor:
-    """Summed over the batch. A target that does not fit gives infinity, never a hidden zero."""
-    ids = torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long)
-    counts = torch.tensor([len(target) for target in targets])
-    by_time = log_probs.transpose(0, 1)
-    return F.ctc_loss(by_time, send(ids, by_time.device), lengths, counts, BLANK, reduction="sum")

@@ -19,6 +19,7 @@ from trainers.data.tokens import BLANK
 NextTokens = Callable[[Tensor, Tensor], Tensor]
 
 _NEVER = -1e4  # A log-probability that is finite, since running sums of it are subtracted.
+_GPU_STEPS_UNCHECKED = 8  # Looking makes the host wait. Steps after the end change nothing.
 
 
 def _absorb(source: Tensor, log_probs: Tensor) -> Tensor:
@@ -33,8 +34,7 @@ class _Prefixes:
 
     def __init__(self, log_probs: Tensor, lengths: Tensor, beam: int) -> None:
         batch, size, tokens = log_probs.shape
-        silence = torch.full((tokens,), _NEVER, device=log_probs.device)
-        silence[BLANK] = 0
+        silence = _NEVER * (torch.arange(tokens, device=log_probs.device) != BLANK)
         real = valid_mask(lengths, size)[..., None]
         self.log_probs = log_probs.clamp(min=_NEVER).where(real, silence).double().mT  # (B, V, T)
         self.probs, self.blank = self.log_probs.exp().mT, self.log_probs[:, None, BLANK]
@@ -76,12 +76,13 @@ def prefix_search(
     ended = (torch.arange(beam, device=tokens.device) > 0).expand_as(tokens)
     totals = torch.full_like(tokens, -math.inf, dtype=torch.float64)
     decoded = torch.zeros_like(totals)[..., None].expand(-1, -1, vocabulary)
-    while not ended[:, 0].all():
+    stride = _GPU_STEPS_UNCHECKED if log_probs.is_cuda else 1
+    while spelled.shape[-1] % stride or not ended[:, 0].all():
         scores = prefixes.scores()
         if decoder:
             decoded = decoded[rows, parents, tokens][..., None] + decoder(parents, tokens)
             scores = ctc_weight * scores + (1 - ctc_weight) * decoded
-        scores[ended] = -math.inf
+        scores.masked_fill_(ended[..., None], -math.inf)
         scores[..., BLANK] = totals.where(ended, scores[..., BLANK])
         totals, chosen = scores.flatten(1).topk(beam)
         parents, tokens = chosen // vocabulary, chosen % vocabulary

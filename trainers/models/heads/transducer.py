@@ -1,20 +1,22 @@
 """A transducer (Graves, 2012) with a stateless predictor (Ghodsi et al., 2020)."""
 
-import math
+from collections.abc import Iterator
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torchaudio.functional import rnnt_loss
 
+from search_space.inputs.errors import InputError
 from search_space.modules.primitives import Dropout
 from search_space.specs.head import Head
 from trainers.data.tokens import BLANK
 from trainers.data.transfer import send
 from trainers.models.heads.ctc import CtcHead, Emission, Targets, log_prior, pad_targets, tokens_of
+from trainers.models.heads.transducer_search import MAX_TOKENS_PER_FRAME, transducer_search
 
-MAX_TOKENS_PER_FRAME = 8  # Only a model that is caught in a loop reaches it.
+MAX_LOGITS = 2**31 - 1  # In one call of torchaudio's loss, which indexes them with 32 bits.
+GROUP_LOGITS = 2**28  # A batch's loss is taken in groups of this size: 1 GiB each.
 
 
 class TransducerHead(CtcHead):
@@ -44,6 +46,26 @@ class TransducerHead(CtcHead):
         return self.scores(F.relu(heard + predicted.to(heard.dtype))).float()
 
     def loss(self, frames: Tensor, lengths: Tensor, targets: Targets) -> Tensor:
+        first, *others = (
+            self._transducer_loss(frames[rows], lengths[rows], targets[rows])
+            for rows in self._groups(lengths.tolist(), targets)
+        )
+        own = sum(others, first)
+        return own.lerp(super().loss(frames, lengths, targets), self.decoder.ctc_weight)
+
+    def _groups(self, lengths: list[int], targets: Targets) -> Iterator[slice]:
+        """Split a batch into runs of rows whose logits (B, T, U + 1, V) are few enough."""
+        each = max(lengths) * (max(map(len, targets)) + 1) * self.spec.tokens
+        for length, target in zip(lengths, targets, strict=True):
+            if length * (len(target) + 1) * self.spec.tokens > MAX_LOGITS:
+                raise InputError(
+                    f"an utterance of {length:,} frames and {len(target):,} tokens is too long for "
+                    f"a transducer with {self.spec.tokens:,} tokens. Lower data.max_seconds."
+                )
+        size = max(1, GROUP_LOGITS // max(1, each))
+        return (slice(start, start + size) for start in range(0, len(targets), size))
+
+    def _transducer_loss(self, frames: Tensor, lengths: Tensor, targets: Targets) -> Tensor:
         context, device = self.decoder.context, frames.device
         tokens = send(pad_targets(targets, before=context, after=0), device)
         heard = self.hidden(frames[:, : int(lengths.max())])
@@ -64,7 +86,7 @@ class TransducerHead(CtcHead):
             sizes = (send(one[counts > 0].int(), device) for one in (lengths, counts))
             wanted = tokens[:, context:].int().contiguous()
             own = own + rnnt_loss(logits.contiguous(), wanted, *sizes, BLANK, reduction="sum")
-        return own.lerp(super().loss(frames, lengths, targets), self.decoder.ctc_weight)
+        return own
 
     def emit(
         self, frames: Tensor, lengths: Tensor, state: Tensor | None = None
@@ -73,43 +95,22 @@ class TransducerHead(CtcHead):
         heard, rows = self.hidden(frames), torch.arange(len(frames), device=frames.device)
         said = rows.new_full((len(rows), self.decoder.context), BLANK) if state is None else state
         places, in_frame = torch.zeros_like(rows), torch.zeros_like(rows)
-        emitted: list[list[Emission]] = [[] for _ in frames]
-        while (active := places < lengths).any():
-            tokens = self.join(heard[rows, places * active], said).argmax(dim=-1)
-            speaks = active & (tokens != BLANK) & (in_frame < MAX_TOKENS_PER_FRAME)
-            for row, token, place in torch.stack([rows, tokens, places], dim=1)[speaks].tolist():
-                emitted[row].append(Emission(token, place))
-            said = torch.cat([said[:, 1:], tokens[:, None]], dim=1).where(speaks[:, None], said)
-            places, in_frame = places + ~speaks, (in_frame + 1) * speaks
-        return emitted, said
+        steps = []
+        # A step passes at most one frame, so the host need not look before so many are done.
+        while (remaining := int((lengths - places).max())) > 0:
+            for _ in range(remaining):
+                active = places < lengths
+                tokens = self.join(heard[rows, places * active], said).argmax(dim=-1)
+                speaks = active & (tokens != BLANK) & (in_frame < MAX_TOKENS_PER_FRAME)
+                steps.append(torch.stack([tokens.where(speaks, BLANK), places], dim=1))
+                said = torch.cat([said[:, 1:], tokens[:, None]], dim=1).where(speaks[:, None], said)
+                places, in_frame = places + ~speaks, (in_frame + 1) * speaks
+        by_row = torch.stack(steps, dim=1).tolist() if steps else [[] for _ in range(len(rows))]
+        return [[Emission(*step) for step in row if step[0] != BLANK] for row in by_row], said
 
     def decode(self, frames: Tensor, lengths: Tensor, beam: int) -> list[list[int]]:
         if beam == 1:
             return tokens_of(self.emit(frames, lengths)[0])
-        utterances = zip(self.hidden(frames), lengths.tolist(), strict=True)
-        return [self._search(heard[:length], beam) for heard, length in utterances]
-
-    def _search(self, heard: Tensor, beam: int) -> list[int]:
-        """Alignment-length synchronous (Saon et al., 2020): all have taken as many steps.
-
-        Equal transcripts are then at the same frame, so their alignments' chances add up.
-        """
-        context, step = self.decoder.context, 0
-        live: dict[tuple[int, ...], float] = {(): 0.0} if len(heard) else {}
-        best: tuple[float, tuple[int, ...]] = -math.inf, ()
-        while live and np.logaddexp.reduce(list(live.values())) > best[0]:
-            said = torch.tensor([((BLANK,) * context + one)[-context:] for one in live])
-            places = [step - len(one) for one in live]
-            log_probs = self.join(heard[places], said.to(heard.device)).log_softmax(dim=-1)
-            following: dict[tuple[int, ...], float] = {}
-            for (spelled, score), row in zip(live.items(), log_probs.cpu().numpy(), strict=True):
-                may_speak = len(spelled) < MAX_TOKENS_PER_FRAME * (step - len(spelled) + 1)
-                for token in {BLANK, *np.argsort(-row)[: beam * may_speak].tolist()}:
-                    longer, total = spelled + (token,) * (token != BLANK), score + float(row[token])
-                    if step + 1 - len(longer) == len(heard):
-                        best = max(best, (total, longer))
-                    else:
-                        following[longer] = np.logaddexp(following.get(longer, -math.inf), total)
-            live = dict(sorted(following.items(), key=lambda item: -item[1])[:beam])
-            step += 1
-        return list(best[1])
+        return transducer_search(
+            self.join, self.hidden(frames), lengths, beam, self.decoder.context
+        )

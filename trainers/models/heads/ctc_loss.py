@@ -1,0 +1,52 @@
+"""The CTC loss: by our own kernels on a GPU that can compile them, and otherwise by torch's."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import chain
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from search_space.inputs.errors import warn
+from trainers.data.tokens import BLANK
+from trainers.data.transfer import send
+from trainers.training.errors import is_out_of_memory
+
+_MAX_KERNEL_LABELS = 4095  # Of one transcript. The kernels hold all its states in registers.
+
+
+def ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Sequence[Sequence[int]]) -> Tensor:
+    """Summed over the batch. A target that does not fit gives infinity, never a hidden zero."""
+    device, counts = log_probs.device, [len(target) for target in targets]
+    if log_probs.is_cuda and max(counts) <= _MAX_KERNEL_LABELS and (kernels := _kernels(device)):
+        return kernels(log_probs, send(label_table(lengths, targets), device)).sum()
+    ids = send(torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long), device)
+    by_time = log_probs.transpose(0, 1)
+    return F.ctc_loss(by_time, ids, lengths, torch.tensor(counts), BLANK, reduction="sum")
+
+
+def label_table(lengths: Tensor, targets: Sequence[Sequence[int]]) -> Tensor:
+    """Pack a batch's lengths and labels as the kernels take them, for one upload."""
+    table = np.zeros((len(targets), 3 + max(map(len, targets))), np.int32)
+    for row, length, target in zip(table, lengths.tolist(), targets, strict=True):
+        row[: 2 + len(target)] = length, len(target), *target
+    return torch.from_numpy(table)
+
+
+@cache
+def _kernels(device: torch.device) -> Callable[[Tensor, Tensor], Tensor] | None:
+    """Triton comes with torch on Linux, but needs a C compiler, which a container may lack."""
+    try:
+        from trainers.models.heads.ctc_kernels import CtcLosses
+
+        table = label_table(torch.tensor([2]), [[1]])
+        CtcLosses.apply(torch.zeros(1, 2, 2, device=device), send(table, device))
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        warn(f"Triton cannot run here ({cause}), so CTC takes torch's slower kernels")
+        return None
+    return CtcLosses.apply
