@@ -1,12 +1,12 @@
-"""Our encoders' speed beside ESPnet's, with the same shapes, dropout, optimiser and batches.
+"""Our encoders' speed on a CPU beside ESPnet's, with the same shapes, dropout, optimiser and batches.
 
     pip install typeguard packaging && pip install --no-deps espnet==202511
-    python benchmarks/train_speed.py [--device cuda] [--profile] [--json]
+    python benchmarks/train_speed.py [--profile] [--json]
 
 A step is the forward pass, CTC, the backward pass, clipping and fused AdamW, on one thread. Each
 contender has a process of its own, they take turns, and a ratio is the median over the turns.
 ESPnet runs twice: as it comes, and with the allocator setting that our trainer makes. Exits with 1
-if a target is missed.
+if a target is missed. gpu_speed.py does the like on a GPU.
 """
 
 import argparse
@@ -28,7 +28,6 @@ import torch
 import yaml
 from measuring import peak_megabytes
 from torch import nn
-from trainers.training.precision import autocast
 
 from search_space.cost import cost
 from search_space.importers.encoder import open_config
@@ -41,7 +40,6 @@ from trainers.training.devices import keep_freed_memory
 
 TOKENS = 30
 DROPOUT = 0.1
-GPU_TARGET = 3.0  # At the first shape, which is a proxy's.
 
 
 class Shape(NamedTuple):
@@ -49,7 +47,7 @@ class Shape(NamedTuple):
     layers: int
     batch: int
     frames: int
-    target: float  # For the Branchformer on a CPU.
+    target: float  # For the Branchformer.
 
 
 SHAPES = [Shape(96, 3, 9, 280, 1.6), Shape(144, 6, 8, 600, 1.6), Shape(256, 12, 2, 1400, 1.25)]
@@ -92,21 +90,20 @@ def build_pair(family: str, shape: Shape) -> tuple[Architecture, dict[str, nn.Mo
 
 
 class Bench:
-    def __init__(self, encoder: nn.Module, shape: Shape, device: torch.device) -> None:
+    def __init__(self, encoder: nn.Module, shape: Shape) -> None:
         rng = torch.Generator().manual_seed(0)
-        self.device, self.encoder = device, encoder.to(device)
-        self.head = CtcHead(Head(tokens=TOKENS), shape.width).to(device)
+        self.encoder = encoder
+        self.head = CtcHead(Head(tokens=TOKENS), shape.width)
         self.weights = [*encoder.parameters(), *self.head.parameters()]
-        self.square = torch.randn(1024, 1024, device=device)
+        self.square = torch.randn(1024, 1024)
         self.optimizer = torch.optim.AdamW(self.weights, 1e-4, fused=True)
-        self.features = torch.randn(shape.batch, shape.frames, 80, generator=rng).to(device)
+        self.features = torch.randn(shape.batch, shape.frames, 80, generator=rng)
         self.lengths = torch.linspace(1, 0.94, shape.batch).mul(shape.frames).round().long()
         size = shape.batch, shape.frames // 10
         self.targets = torch.randint(1, TOKENS, size, generator=rng).tolist()
 
     def forward(self) -> tuple[torch.Tensor, torch.Tensor]:
-        with autocast(self.device, "auto"):
-            return self.head(*self.encoder(self.features, self.lengths)[:2])
+        return self.head(*self.encoder(self.features, self.lengths)[:2])
 
     def train(self) -> None:
         self.encoder.train()
@@ -121,59 +118,49 @@ class Bench:
         self.forward()
 
     def product(self) -> None:
-        with autocast(self.device, "auto"):
-            self.square @ self.square
+        self.square @ self.square
 
 
 @cache
-def bench_of(contender: str, family: str, shape: Shape, device: torch.device) -> Bench:
+def bench_of(contender: str, family: str, shape: Shape) -> Bench:
     torch.set_num_threads(1)
     if contender != "espnet":
         keep_freed_memory()
-    return Bench(build_pair(family, shape)[1][contender.partition("_")[0]], shape, device)
+    return Bench(build_pair(family, shape)[1][contender.partition("_")[0]], shape)
 
 
-def seconds_of(work: Callable[[], object], device: torch.device) -> float:
-    """On a GPU, steps are queued back to back, as they are in training."""
-    repeats = 10 if device.type == "cuda" else 1
-    synchronize = torch.get_device_module(device).synchronize
-    synchronize()
+def seconds_of(work: Callable[[], object]) -> float:
     started = time.perf_counter()
-    for _ in range(repeats):
-        work()
-    synchronize()
-    return (time.perf_counter() - started) / repeats
+    work()
+    return time.perf_counter() - started
 
 
 def take_turn(*case: Any) -> dict[str, float]:
     bench = bench_of(*case)
-    tasks = "train", "infer", "product"
-    return {task: seconds_of(getattr(bench, task), bench.device) for task in tasks}
+    return {task: seconds_of(getattr(bench, task)) for task in ("train", "infer", "product")}
 
 
 def measure_memory(*case: Any) -> float:
     bench = bench_of(*case)
     bench.optimizer.zero_grad()
-    return peak_megabytes(bench.train, bench.device)
+    return peak_megabytes(bench.train, torch.device("cpu"))
 
 
-def compare(family: str, shape: Shape, device: torch.device, turns: int) -> dict[str, Any]:
+def compare(family: str, shape: Shape, turns: int) -> dict[str, Any]:
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in CONTENDERS}
 
         def each(work: Callable[..., Any]) -> dict[str, Any]:
-            return {n: p.submit(work, n, family, shape, device).result() for n, p in pools.items()}
+            return {n: p.submit(work, n, family, shape).result() for n, p in pools.items()}
 
         timed = [each(take_turn) for _ in range(turns + 2)][2:]  # The first two warm up.
         memory = each(measure_memory)
     spec, _ = build_pair(family, shape)
     products = 3 * shape.batch * cost(spec, shape.frames / 100).flops / (2 * 1024**3)
     product_seconds = statistics.median(one["product"] for turn in timed for one in turn.values())
-    on_gpu = GPU_TARGET if shape == SHAPES[0] else None
-    target = on_gpu if device.type == "cuda" else shape.target
     row: dict[str, Any] = {"family": family, **shape._asdict()}
-    row["target"] = target if family == "branchformer" else None
+    row["target"] = shape.target if family == "branchformer" else None
     for name in CONTENDERS:
         seconds = statistics.median(turn[name]["train"] for turn in timed)
         row[name] = {"step_ms": 1000 * seconds, "peak_megabytes": memory[name]}
@@ -195,17 +182,16 @@ def describe(row: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def profile(family: str, shape: Shape, device: torch.device) -> None:
-    bench = bench_of("ours", family, shape, device)
+def profile(family: str, shape: Shape) -> None:
+    bench = bench_of("ours", family, shape)
     bench.train(), bench.train()
     with torch.profiler.profile() as profiler:
         bench.train()
-    print(profiler.key_averages().table(f"self_{device.type}_time_total", row_limit=15))
+    print(profiler.key_averages().table("self_cpu_time_total", row_limit=15))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     parser.add_argument("--widths", nargs="+", type=int, default=[shape.width for shape in SHAPES])
     parser.add_argument("--turns", type=int, default=7)
@@ -216,12 +202,12 @@ def main() -> None:
     for family in options.families:
         for shape in (shape for shape in SHAPES if shape.width in options.widths):
             if options.profile:
-                profile(family, shape, options.device)
+                profile(family, shape)
                 continue
-            rows.append(compare(family, shape, options.device, options.turns))
+            rows.append(compare(family, shape, options.turns))
             print(describe(rows[-1]), file=sys.stderr if options.json else sys.stdout, flush=True)
     if options.json:
-        print(json.dumps({"device": str(options.device), "rows": rows}))
+        print(json.dumps({"device": "cpu", "rows": rows}))
     sys.exit(any(row["espnet"]["train_ratio"] < (row["target"] or 0) for row in rows))
 
 

@@ -56,7 +56,7 @@ class EncoderStream:
     def _subsample(self, features: Tensor) -> Tensor:
         if len(features) < self.encoder.architecture.stem.min_length:
             return self.waiting[:0]
-        lengths = torch.tensor([len(features)], device=features.device)
+        lengths = torch.full((1,), len(features), device=features.device)
         return self.encoder.stem(features[None], lengths)[0][0]
 
     @torch.no_grad()

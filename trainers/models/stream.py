@@ -58,7 +58,7 @@ class Stream:
         with without_tf32(normal.device):
             frames = self._encoder(normal, last=last)
         if len(frames):
-            lengths = torch.tensor([len(frames)], device=frames.device)
+            lengths = torch.full((1,), len(frames), device=frames.device)
             emitted, self._state = self._head.emit(frames[None], lengths, self._state)
             self._ids += tokens_of(emitted)[0]
         return self._tokens.decode(self._ids)

@@ -173,7 +173,7 @@ class GraphedEncoder:
         """Copy the frames and the gradient, and clear the gradient so that a stale one shows."""
         gradient = torch.cat([one.flatten() for one in self._gradients.values()])
         torch._foreach_zero_(list(self._gradients.values()))
-        return buffers.frames.to(torch.float32, copy=True), gradient
+        return buffers.frames.detach().to(torch.float32, copy=True), gradient
 
 
 @contextmanager

@@ -19,12 +19,17 @@ _MAX_KERNEL_LABELS = 4095  # Of one transcript. The kernels hold all its states 
 
 def ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Sequence[Sequence[int]]) -> Tensor:
     """Summed over the batch. A target that does not fit gives infinity, never a hidden zero."""
-    device, counts = log_probs.device, [len(target) for target in targets]
-    if log_probs.is_cuda and max(counts) <= _MAX_KERNEL_LABELS and (kernels := _kernels(device)):
+    device, longest = log_probs.device, max(map(len, targets))
+    if log_probs.is_cuda and longest <= _MAX_KERNEL_LABELS and (kernels := _kernels(device)):
         return kernels(log_probs, send(label_table(lengths, targets), device)).sum()
-    ids = send(torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long), device)
+    return torch_ctc_loss(log_probs, lengths, targets)
+
+
+def torch_ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Sequence[Sequence[int]]) -> Tensor:
+    ids = torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long)
+    counts = torch.tensor([len(target) for target in targets])
     by_time = log_probs.transpose(0, 1)
-    return F.ctc_loss(by_time, ids, lengths, torch.tensor(counts), BLANK, reduction="sum")
+    return F.ctc_loss(by_time, send(ids, by_time.device), lengths, counts, BLANK, reduction="sum")
 
 
 def label_table(lengths: Tensor, targets: Sequence[Sequence[int]]) -> Tensor:

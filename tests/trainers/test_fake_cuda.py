@@ -1,0 +1,77 @@
+"""Steps on fake CUDA tensors: right devices, dtypes and strides, no waits, and few launches."""
+
+import pytest
+import torch
+from fake_cuda import CUDA, HostRead, fake_cuda
+from step_cases import CASES, job_of, trainer_of
+
+from search_space.modules.streaming import EncoderStream
+from trainers.models.recognizer import Recognizer
+from trainers.pretraining.config import Pretraining
+from trainers.pretraining.trainer import Pretrainer
+
+BATCH = list(range(7))
+
+
+def calls_of_a_step(case, **recipe):
+    job_of(case, **recipe)  # Features are computed before the device is faked.
+    with fake_cuda() as calls:
+        trainer = trainer_of(case, CUDA, **recipe)
+        calls.clear()
+        totals = trainer.step(BATCH, lr=1e-3)
+    assert totals.is_cuda and totals.dtype == torch.float32
+    assert not calls["blocking_upload"]
+    return trainer, calls
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_step_stays_on_the_device_and_never_waits(case):
+    trainer, _ = calls_of_a_step(CASES[case])
+    gradients = [w.grad for w in trainer.model.parameters() if w.requires_grad]
+    assert case == "skipping" or all(one is not None for one in gradients)
+    assert all(one.is_cuda and one.dtype == torch.float32 for one in gradients if one is not None)
+
+
+def test_a_step_in_float32_casts_nothing():
+    _, calls = calls_of_a_step(CASES["parallel_concat"], precision="float32")
+    assert not calls["_foreach_copy_"] and calls["_to_copy"] <= 1  # The mask, from booleans.
+
+
+@pytest.mark.parametrize(("block", "most"), [("parallel_concat", 360), ("conformer", 570)])
+def test_a_proxys_step_launches_few_kernels(block, most):
+    """Plain autocast and unbatched updates take 686 and 1,019."""
+    _, calls = calls_of_a_step({"width": 96, "layers": [block] * 3})
+    assert most / 2 < calls.total() <= most, calls
+    assert calls["_scaled_dot_product_efficient_attention_backward"] == 3
+
+
+def test_a_pretraining_step_never_waits():
+    job, data = job_of({"layers": ["transformer"]})
+    spec = job.architecture.replace(head=None)
+    with fake_cuda():
+        trainer = Pretrainer(spec, Pretraining(), data.train, job.recipe, 0, CUDA)
+        assert trainer.step(BATCH, lr=1e-3).is_cuda
+
+
+@pytest.mark.parametrize("case", ["chunked_absolute", "chunked_relative"])
+def test_streaming_suits_the_fused_kernel(case):
+    job, data = job_of(CASES[case])
+    with fake_cuda() as calls:
+        encoder = Recognizer(job.architecture, data.tokens).encoder.eval().to(CUDA)
+        frames = EncoderStream(encoder)(torch.zeros(44, 80, device=CUDA), last=True)
+    assert len(frames) == 11 and calls["_scaled_dot_product_efficient_attention"] == 3
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error"),
+    [
+        (lambda x: x.sum().item(), HostRead),
+        (lambda x: x.cpu(), HostRead),
+        (lambda x: x[x > 0], HostRead),
+        (lambda x: x + torch.ones(4, 4), RuntimeError),
+        (lambda x: torch._foreach_add_([x], [x.T]), AssertionError),
+    ],
+)
+def test_the_fake_device_catches(mistake, error):
+    with fake_cuda(), pytest.raises(error):
+        mistake(torch.ones(4, 4, device=CUDA))
