@@ -1,4 +1,4 @@
-"""Our encoders' speed on a CPU beside ESPnet's, with the same shapes, dropout, optimiser and batches.
+"""Our encoders' CPU speed beside ESPnet's, with the same shapes, dropout, optimiser and batches.
 
     pip install typeguard packaging && pip install --no-deps espnet==202511
     python benchmarks/train_speed.py [--profile] [--json]

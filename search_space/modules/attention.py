@@ -65,10 +65,10 @@ class SelfAttention(nn.Module):
         layers = self.query, self.key, self.value
         if not (frames.is_cuda and self.training):
             return [layer(frames) for layer in layers]
-        weight, bias = torch.cat([layer.weight for layer in layers]), self.query.bias
-        if bias is not None:
-            key_bias = torch.zeros_like(bias) if self.key.bias is None else self.key.bias
-            bias = torch.cat([bias, key_bias, self.value.bias])
+        weight, bias = torch.cat([layer.weight for layer in layers]), None
+        if self.query.bias is not None:
+            key_bias = torch.zeros_like(self.query.bias) if self.key.bias is None else self.key.bias
+            bias = torch.cat([self.query.bias, key_bias, self.value.bias])
         return F.linear(frames, weight, bias).chunk(3, dim=-1)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, context: Context) -> Tensor:

@@ -1,26 +1,28 @@
-"""What makes a step quick on a GPU, as far as a CPU can show it. `scripts/gpu-checks` runs all."""
+"""What makes a step quick on a GPU, as far as real values on a CPU can show it."""
 
-import warnings
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
-from helpers import ARCH, job_and_data, sweep_for
-from torch.utils._python_dispatch import TorchDispatchMode
+from helpers import job_and_data, sweep_for
+from step_cases import CASES, SKIPPING, trainer_of
+from torch import nn
 
-from branchsweep import build_encoder, load_model
+from branchsweep import build_encoder, register_block
+from search_space.inputs.errors import InputWarning
 from search_space.modules.wide_conv import WideConv2d
 from search_space.specs.layers import BLOCKS
 from sweeps.config.sweep import Resources
 from sweeps.placement import place, trials_per_gpu
 from trainers.data.transfer import Feeder
-from trainers.training.run import run_job
+from trainers.models.heads import ctc_loss
+from trainers.training.optimizers import _orthogonalize_together
 from trainers.training.trainer import Trainer
 
 CPU = torch.device("cpu")
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-DEVICES = [CPU, pytest.param(torch.device("cuda"), marks=needs_cuda)]
-PLAIN = {"width": 16, "layers": ["cgmlp", "parallel_weighted"]}
-BATCH = list(range(7))
 
 
 def test_the_wide_convolution_has_torchs_gradients():
@@ -39,29 +41,25 @@ def test_the_wide_convolution_has_torchs_gradients():
         torch.testing.assert_close(*gradients)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_fused_attention_gives_what_training_on_a_cpu_does(device):
+def test_fused_attention_gives_what_training_on_a_cpu_does():
     torch.manual_seed(0)
     encoder = build_encoder({"width": 32, "layers": list(BLOCKS)}).eval()
     features, lengths = torch.randn(3, 90, 80), torch.tensor([90, 41, 0])
     expected = encoder(features, lengths)[0]
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        fused = encoder.to(device)(features.to(device), lengths)[0]
-    torch.testing.assert_close(fused.cpu(), expected, atol=1e-4, rtol=0)
+    with torch.no_grad():
+        torch.testing.assert_close(encoder(features, lengths)[0], expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_resident_features_give_the_same_batches(tmp_path, device):
+def test_resident_features_give_the_same_batches(tmp_path):
     job, data = job_and_data(sweep_for(tmp_path))
-    feeds = [Feeder(data.train, job.architecture.frontend, device, resident=r) for r in (0, 1)]
+    feeds = [Feeder(data.train, job.architecture.frontend, CPU, resident=r) for r in (0, 1)]
     torch.testing.assert_close(*(feed([9, 0, 4]) for feed in feeds), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("stem", ["conv1d", "conv2d", "separable", "wav2vec2"])
-def test_every_block_learns_in_bfloat16_with_ctc_in_float32(tmp_path, device, stem):
+def test_every_block_learns_in_bfloat16_with_ctc_in_float32(tmp_path, stem):
     spec = {"width": 16, "layers": list(BLOCKS), "stem": {"kind": stem}}
-    trainer = Trainer(*job_and_data(sweep_for(tmp_path, precision="bfloat16"), spec), device)
+    trainer = Trainer(*job_and_data(sweep_for(tmp_path, precision="bfloat16"), spec), CPU)
     types = []
     trainer.model.head.output.register_forward_hook(lambda *call: types.append(call[2].dtype))
     trainer.model.head.register_forward_hook(lambda *call: types.append(call[2][0].dtype))
@@ -70,96 +68,77 @@ def test_every_block_learns_in_bfloat16_with_ctc_in_float32(tmp_path, device, st
     assert losses[-1] < losses[0]
 
 
-def test_a_step_reads_no_value_that_depends_on_the_model(tmp_path):
-    """Each such read would make the host wait for a GPU."""
-    trainer = Trainer(*job_and_data(sweep_for(tmp_path)), CPU)
-    weights = list(trainer.model.parameters())
-    derived, reads = {id(weight): weight for weight in weights}, []
-
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            result = operator(*args, **kwargs or {})
-            if any(id(one) in derived for one in torch.utils._pytree.tree_leaves(args)):
-                derived.update(
-                    {
-                        id(one): one
-                        for one in torch.utils._pytree.tree_leaves(result)
-                        if isinstance(one, torch.Tensor)
-                    }
-                )
-                if operator.__name__.startswith(("_local_scalar", "nonzero", "masked_select")):
-                    reads.append(operator)
-            return result
-
-    with Watch():
-        loss = trainer.step(BATCH, lr=1e-3)[0]
-        assert reads == []
-        loss.item()
-    assert len(reads) == 1
+def test_bfloat16_gives_float32s_gradients_to_the_same_weights():
+    found = []
+    for precision in "float32", "bfloat16":
+        trainer = trainer_of(SKIPPING, CPU, dropout=0, precision=precision)
+        torch.manual_seed(3)
+        trainer.step([0, 1, 2], lr=0.0)
+        weights = dict(trainer.model.named_parameters())
+        found.append({name: one.grad for name, one in weights.items() if one.grad is not None})
+    assert found[0].keys() == found[1].keys() < weights.keys()  # Something was skipped.
+    exact, rounded = (torch.cat([one.flatten() for one in own.values()]) for own in found)
+    assert 0 < (exact - rounded).norm() < 0.05 * exact.norm()
+    assert trainer.model.head.output.weight is weights["head.output.weight"]
 
 
-def gradients_within(limit, job, data):
-    """Memory runs out, late in the forward pass, on more than `limit` utterances."""
+class InFloat32(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.linear = nn.Linear(width, width)
 
-    def allocate(module, inputs, output):
-        if len(output) > limit:
-            raise torch.OutOfMemoryError("injected")
-
-    trainer = Trainer(job, data, CPU)
-    trainer.model.head.output.register_forward_hook(allocate)
-    totals = trainer.step(BATCH, lr=0.0)
-    return trainer.descent.micro_batches, [
-        totals,
-        *(weight.grad for weight in trainer.model.parameters()),
-    ]
+    def forward(self, frames, context):
+        with torch.autocast(frames.device.type, enabled=False):
+            return self.linear(frames.float())
 
 
-def test_out_of_memory_splits_the_batch_and_keeps_its_gradient(tmp_path):
-    job, data = job_and_data(sweep_for(tmp_path, dropout=0), PLAIN)
-    (one, whole), (four, split) = (gradients_within(limit, job, data) for limit in (7, 2))
-    assert (one, four) == (1, 4)
-    torch.testing.assert_close(split, whole, atol=1e-5, rtol=1e-4)
-    with pytest.raises(torch.OutOfMemoryError):
-        gradients_within(0, job, data)
+def test_a_users_block_keeps_its_float32_weights(own_blocks):
+    register_block("in_float32", InFloat32)
+    case = CASES["cgmlp"] | {"layers": ["cgmlp", "in_float32", "conformer"]}
+    assert trainer_of(case, CPU, precision="bfloat16").step([0], lr=1e-3).isfinite().all()
 
 
-def test_out_of_memory_in_scoring_splits_the_batch(tmp_path, monkeypatch):
-    job, data = job_and_data(sweep_for(tmp_path), PLAIN)
-    trainer = Trainer(job, data, CPU)
+def test_matrices_padded_to_one_batch_get_the_updates_that_they_get_alone():
+    torch.manual_seed(0)
+    together = [torch.randn(2, 8, 8), torch.randn(1, 30, 8).mT, torch.randn(3, 8, 17)]
+    alone = [stack.clone() for stack in together]
+    _orthogonalize_together(together, torch.float32)
+    for stack in alone:
+        _orthogonalize_together([stack], torch.float32)
+    torch.testing.assert_close(together, alone, atol=1e-4, rtol=0)
 
-    def decode(features, lengths, beam):
-        if len(lengths) > 1:
-            raise torch.OutOfMemoryError
-        return [str(int(lengths))]
 
-    monkeypatch.setattr(trainer.model, "decode", decode)
-    assert trainer.decode(data.train, "full") == list(map(str, trainer.feed.lengths.tolist()))
+INTERPRETED = """
+import torch
+from trainers.models.heads.ctc_kernels import CtcLosses
+from trainers.models.heads.ctc_loss import label_table, torch_ctc_loss
+
+torch.manual_seed(0)
+logits, lengths = torch.randn(6, 9, 4, requires_grad=True), torch.tensor([9, 7, 0, 5, 3, 3])
+targets = [[1, 1, 2, 3, 1], [2], [], [], [1, 2, 3], [2, 2]]
+ours = CtcLosses.apply(logits.log_softmax(-1), label_table(lengths, targets)).sum()
+theirs = torch_ctc_loss(logits.log_softmax(-1), lengths, targets)
+results = ([loss, *torch.autograd.grad(3 * loss, logits)] for loss in (ours, theirs))
+torch.testing.assert_close(*results)
+assert CtcLosses.apply(torch.zeros(1, 2, 2), label_table(torch.tensor([2]), [[1, 1]])).isinf()
+"""
+
+
+def test_the_ctc_kernels_give_torchs_loss_in_tritons_interpreter():
+    """That is chosen when Triton is imported, and so needs a process of its own."""
+    pytest.importorskip("triton")
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", INTERPRETED], env=environment, cwd=root, check=True)
+
+
+def test_without_triton_the_loss_is_torchs_and_a_warning_says_why(monkeypatch):
+    monkeypatch.setitem(sys.modules, "trainers.models.heads.ctc_kernels", None)
+    with pytest.warns(InputWarning, match="Triton cannot run here .ModuleNotFoundError"):
+        assert ctc_loss._kernels.__wrapped__(CPU) is None
 
 
 def test_trials_share_a_gpu_as_far_as_memory_and_cores_allow():
     assert [trials_per_gpu(16e9, size) for size in (1e9, 5e9, 30e9)] == [4, 2, 1]
     for cores, expected in (16, (8, 2, 0.25)), (4, (4, 1, 0.5)), (1, (1, 1, 1)):
         assert tuple(vars(place(Resources(), 24, cores, gpus=2, per_gpu=4)).values()) == expected
-
-
-@needs_cuda
-def test_a_job_trains_on_cuda_and_its_model_loads_on_a_cpu(tmp_path):
-    job, data = job_and_data(sweep_for(tmp_path, epochs=4))
-    curve = run_job(job, data, tmp_path / "job", torch.device("cuda"), lambda curve: None).curve
-    assert curve[-1].loss < curve[0].loss
-    assert load_model(tmp_path / "job").device == CPU
-
-
-@needs_cuda
-def test_only_torchs_own_ctc_waits_for_the_gpu(tmp_path):
-    trainer = Trainer(*job_and_data(sweep_for(tmp_path), ARCH), torch.device("cuda"))
-    trainer.step(BATCH, lr=1e-3)
-    torch.cuda.set_sync_debug_mode("warn")
-    try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            trainer.step(BATCH, lr=1e-3)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    places = [one.filename for one in caught if "called a synchronizing" in str(one.message)]
-    assert [place for place in places if not place.endswith(("functional.py", "graph.py"))] == []

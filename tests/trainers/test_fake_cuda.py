@@ -5,6 +5,7 @@ import torch
 from fake_cuda import CUDA, HostRead, fake_cuda
 from step_cases import CASES, job_of, trainer_of
 
+from branchsweep import register_block
 from search_space.modules.streaming import EncoderStream
 from trainers.models.recognizer import Recognizer
 from trainers.pretraining.config import Pretraining
@@ -75,3 +76,41 @@ def test_streaming_suits_the_fused_kernel(case):
 def test_the_fake_device_catches(mistake, error):
     with fake_cuda(), pytest.raises(error):
         mistake(torch.ones(4, 4, device=CUDA))
+
+
+def test_scoring_and_float32_training_turn_tf32_off_and_on_again():
+    case, seen = CASES["cgmlp"], []
+    job_of(case)
+    with fake_cuda():
+        trainer = trainer_of(case, CUDA, precision="float32")
+        trainer.model.encoder.stem.register_forward_hook(
+            lambda *call: seen.append(torch.backends.cudnn.conv.fp32_precision)
+        )
+        trainer.step(BATCH, lr=1e-3)
+        trainer.model.eval().encode(*trainer.feed(BATCH))
+    assert seen == ["ieee", "ieee"] and torch.backends.cudnn.allow_tf32
+
+
+class Own(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+
+    def forward(self, frames, context):
+        return frames
+
+
+def test_only_small_batches_of_built_in_blocks_are_given_graphs(own_blocks, monkeypatch):
+    monkeypatch.setattr("trainers.training.trainer.Recorder", lambda device: None)
+    register_block("own", Own)
+    job_of(CASES["cgmlp"])
+
+    def has_graphs(layers, cuda_graphs=True, **recipe):
+        with fake_cuda():
+            return bool(
+                trainer_of({"layers": layers}, CUDA, cuda_graphs=cuda_graphs, **recipe).graphs
+            )
+
+    assert has_graphs(["cgmlp"])
+    assert not has_graphs(["cgmlp"], cuda_graphs=False)
+    assert not has_graphs(["cgmlp"], batch_seconds=100_000)
+    assert not has_graphs(["cgmlp", "own"])

@@ -10,13 +10,14 @@ import soundfile
 import torch
 import torch.nn.functional as F
 from helpers import ARCH, sweep_for, write_manifest
+from torch.overrides import TorchFunctionMode
 
 import branchsweep
 from branchsweep import InputError, InputWarning, load_model
 from search_space.modules.context import valid_mask
 from search_space.modules.measure import count_flops
 from search_space.specs.head import Head
-from trainers.models.heads import build_head
+from trainers.models.heads import build_head, transducer
 from trainers.models.heads.ctc import tokens_of
 from trainers.training.recipe import Recipe
 
@@ -185,3 +186,41 @@ def test_the_classifier_learns_tones_from_folders(tmp_path):
 def test_the_classifier_refuses_sentences(tmp_path):
     with pytest.raises(InputError, match=r"(?s)classifier.*train\.jsonl:\d"):
         branchsweep.train(ARCH, sweep_for(tmp_path, head="classifier"), tmp_path / "model")
+
+
+def test_a_transducers_loss_is_taken_in_groups_of_few_enough_logits(monkeypatch):
+    head, (frames, lengths) = head_of("transducer", tokens=5), batch_of(9, 4, 7, 8, 6)
+    targets, sizes = [[1, 2, 3], [], [4], [2, 2], [3]], []
+    frames.requires_grad_()
+    whole = head.loss(frames, lengths, targets)
+    head.scores.register_forward_hook(lambda *call: sizes.append(call[2].numel()))
+    monkeypatch.setattr(transducer, "GROUP_LOGITS", 400)
+    grouped = head.loss(frames, lengths, targets)
+    assert len(sizes) == 3 and max(sizes) <= 400
+    results = ([loss, *torch.autograd.grad(loss, frames)] for loss in (whole, grouped))
+    torch.testing.assert_close(*results)
+
+
+def test_an_utterance_of_2_to_the_31_logits_is_refused_with_the_cure():
+    head = head_of("transducer", tokens=5000)
+    with pytest.raises(InputError, match=r"15,000 frames and 30 tokens.*data\.max_seconds"):
+        head.loss(torch.zeros(1, 15_000, WIDTH), torch.tensor([15_000]), [[1] * 30])
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_a_transducer_seldom_reads_back_while_it_decodes(beam):
+    """On a GPU, each read would make the host wait."""
+    head, (frames, lengths) = head_of("transducer", tokens=5), batch_of(200, 150)
+    head.scores.bias[0] += 0.5
+    reads, steps = [], []
+    head.scores.register_forward_hook(lambda *call: steps.append(1))
+
+    class Watch(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ in ("__int__", "__bool__", "item", "tolist", "cpu", "nonzero"):
+                reads.append(function)
+            return function(*args, **kwargs or {})
+
+    with Watch():
+        assert all(head.decode(frames, lengths, beam))
+    assert 0 < len(reads) < len(steps) / 10

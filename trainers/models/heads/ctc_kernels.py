@@ -10,8 +10,8 @@ ends the transcript.
 from typing import Any
 
 import torch
-import triton
-import triton.language as tl
+import triton  # type: ignore[import-untyped]
+import triton.language as tl  # type: ignore[import-untyped]
 from torch import Tensor
 
 _NEVER = tl.constexpr(-1e30)  # A log-probability. Differences of minus infinity would be NaN.
