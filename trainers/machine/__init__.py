@@ -1,0 +1,1 @@
+"""What this machine offers a training: GPUs, cores, memory, disk and libraries."""

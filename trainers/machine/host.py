@@ -1,0 +1,59 @@
+"""The memory and the disk space that this process may use."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_LEAST_DISK_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Memory:
+    granted_bytes: int  # The machine's, or less in a container or a Slurm job.
+    available_bytes: int
+
+
+@dataclass(frozen=True)
+class Disk:
+    folder: str
+    free_bytes: int
+    problem: str | None
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Yield the limit of each control group that holds this process, in either version."""
+    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        own = Path(group.lstrip("/"))
+        for level in own, *own.parents:
+            with suppress(OSError, ValueError):  # It reads `max` where there is no limit.
+                yield int((_CGROUPS / controllers / level / name).read_text())
+
+
+def probe_memory() -> Memory:
+    """Heed control groups. Slurm may enforce none, and only state its grant."""
+    machine, stated = psutil.virtual_memory(), os.environ.get("SLURM_MEM_PER_NODE", "")
+    slurm = int(stated) * 2**20 if stated.isdecimal() else 0
+    granted = min([machine.total, slurm or machine.total, *_cgroup_limits()])
+    return Memory(granted, min(granted, machine.available))
+
+
+def probe_disk(folder: Path) -> Disk:
+    """Find the room where `folder` is, or would be made."""
+    folder = folder.absolute()
+    nearest = next(one for one in (folder, *folder.parents) if os.access(one, os.F_OK))
+    free, problem = shutil.disk_usage(nearest).free, None
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        problem = f"{nearest} is not a folder that you can write"
+    elif free < _LEAST_DISK_BYTES:
+        problem = f"only {free / 2**20:,.0f} MiB are free for {folder}"
+    return Disk(str(folder), free, problem)
