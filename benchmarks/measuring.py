@@ -13,7 +13,7 @@ from search_space.specs.architecture import Architecture
 from search_space.specs.layers import BLOCKS
 from sweeps.config.sweep import SweepConfig
 from trainers.data.dataset import Dataset, prepare_data
-from trainers.training.devices import best_device, keep_freed_memory
+from trainers.training.devices import choose_device, keep_freed_memory
 from trainers.training.job import Epoch, Job
 from trainers.training.run import run_job
 
@@ -30,7 +30,7 @@ def proxy(letters: str, width: int = 96, **stem: Any) -> Architecture:
 def _train(job: Job, data: Dataset, out: Path) -> tuple[Epoch, ...]:
     torch.set_num_threads(1)
     keep_freed_memory()
-    curve = run_job(job, data, out / job.id, best_device(), lambda curve: None).curve
+    curve = run_job(job, data, out / job.id, choose_device(), lambda curve: None).curve
     result = f"WER {curve[-1].dev['full'].wer:.1%} in {curve[-1].seconds:.0f} s"
     print(f"{job.architecture.name}, seed {job.seed}: {result}", file=sys.stderr, flush=True)
     return curve

@@ -26,6 +26,7 @@ _HOMES = {
     "analyze": "trainers.analysis.run",
     "build_encoder": "search_space.modules.encoder",
     "check_block": "search_space.plugins.contract",
+    "check_machine": "branchsweep.machine",
     "check_sweep": "branchsweep.api",
     "clear_cache": "trainers.data.store",
     "compare_sweeps": "dashboards.pages.overlay",

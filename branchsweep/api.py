@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from branchsweep.cli.output import err, progress_bar
+from branchsweep.cli.output import err, print_device, progress_bar
 from branchsweep.cli.progress import SweepProgress, print_epoch, print_pretraining_epoch
 from branchsweep.cli.views import print_plan
 from search_space.inputs.errors import FieldError, InputError, InputWarning, warn
@@ -15,9 +15,12 @@ from search_space.specs.architecture import Architecture
 from search_space.specs.files import ArchitectureSource, load_architecture
 from search_space.specs.head import check_head_streams
 from sweeps.config.sweep import SweepConfig, SweepSource, load_sweep
+from sweeps.config.tracking import is_database
 from sweeps.ledger.results import Results, load_results
+from trainers.machine.device_names import read_device_name
+from trainers.machine.libraries import require_torch
 from trainers.pretraining.config import SHARED_KEYS
-from trainers.training.launch import refuse_several_processes
+from trainers.training.launch import current_launch, refuse_several_processes
 
 # torch, Ray and MLflow take seconds to import, so they wait until the user's files are checked.
 
@@ -30,10 +33,29 @@ def sweep_folder(config: SweepConfig, out: Folder | None) -> Path:
     return Path(out) if out is not None else Path("runs", config.name)
 
 
-def check_sweep(file_or_mapping: SweepSource, *, overrides: Sequence[str] = ()) -> dict[str, Any]:
+def _with_device(overrides: Sequence[str], device: str | None) -> list[str]:
+    """A command's `device` stands for `resources.device`."""
+    if device is None:
+        return list(overrides)
+    return [*overrides, f"resources.device={read_device_name(device)}"]
+
+
+def _checked_store(config: SweepConfig) -> str | None:
+    """Return the user's own MLflow store, unless it is a database of another MLflow."""
+    if (uri := config.tracking.chosen_uri()) and is_database(uri):
+        from dashboards.tracking.schema import check_schema_if_up
+
+        check_schema_if_up(uri)
+    return uri
+
+
+def check_sweep(
+    file_or_mapping: SweepSource, *, overrides: Sequence[str] = (), device: str | None = None
+) -> dict[str, Any]:
     """Validate a sweep, and describe its data, its space and how long it should take."""
-    config = load_sweep(file_or_mapping, overrides)
-    config.tracking.chosen_uri()
+    config = load_sweep(file_or_mapping, _with_device(overrides, device))
+    _checked_store(config)
+    require_torch()
     from sweeps.plans import plan_sweep
 
     with progress_bar(_FEATURES) as progress:
@@ -42,11 +64,20 @@ def check_sweep(file_or_mapping: SweepSource, *, overrides: Sequence[str] = ()) 
 
 
 def run_sweep(
-    file_or_mapping: SweepSource, out: Folder | None = None, *, overrides: Sequence[str] = ()
+    file_or_mapping: SweepSource,
+    out: Folder | None = None,
+    *,
+    overrides: Sequence[str] = (),
+    device: str | None = None,
+    retry_failed: bool = False,
 ) -> Results:
-    """Start, resume or extend a sweep in `out`, which is `runs/<name>` by default."""
-    started, config = time.monotonic(), load_sweep(file_or_mapping, overrides)
-    folder, uri = sweep_folder(config, out), config.tracking.chosen_uri()
+    """Start, resume or extend a sweep in `out`, which is `runs/<name>` by default.
+
+    Trials that the machine failed are always tried again. With `retry_failed`, all failed ones are.
+    """
+    started, config = time.monotonic(), load_sweep(file_or_mapping, _with_device(overrides, device))
+    folder, uri = sweep_folder(config, out), _checked_store(config)
+    require_torch()
     from sweeps.plans import plan_sweep
 
     with progress_bar(_FEATURES) as progress:
@@ -56,15 +87,17 @@ def run_sweep(
     from sweeps.sweep import run_plan
 
     with BackgroundMirror(uri, folder) as mirror, SweepProgress() as terminal:
-        results = run_plan(plan, folder, started, [terminal, mirror])
+        results = run_plan(plan, folder, started, [terminal, mirror], retry_failed=retry_failed)
     if mirror.link:
         err.print(f"Tracked at {mirror.link}")
     return results
 
 
-def run_demo(out: Folder | None = None, *, overrides: Sequence[str] = ()) -> Results:
+def run_demo(
+    out: Folder | None = None, *, overrides: Sequence[str] = (), device: str | None = None
+) -> Results:
     """Run the bundled sweep on the bundled synthetic speech."""
-    return run_sweep(DEMO, out, overrides=overrides)
+    return run_sweep(DEMO, out, overrides=overrides, device=device)
 
 
 def validate_sweep(
@@ -74,6 +107,7 @@ def validate_sweep(
     *,
     controls: int = 1,
     overrides: Sequence[str] = (),
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Retrain a sweep's finalists, and random controls of their cost, under a longer recipe.
 
@@ -84,7 +118,7 @@ def validate_sweep(
         raise InputError(f"controls: expected 0 or more, got {controls}")
     results = load_results(folder)
     head = results.scored[0].architecture.head if results.scored else None
-    full = load_sweep(config, overrides, head=head)
+    full = load_sweep(config, _with_device(overrides, device), head=head)
     if results.is_ablation or full.ablation:
         raise InputError("`validate` is for sweeps. Run the ablation again with the longer recipe.")
     # A stored plugin path is never run: the longer recipe's file names any that are needed.
@@ -142,6 +176,7 @@ def train(
     *,
     seed: int | None = None,
     overrides: Sequence[str] = (),
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Train one architecture with a sweep's data and recipe, and save the model in `out`.
 
@@ -149,7 +184,7 @@ def train(
     on dev, in the architecture's mode, and on any test sets. The run is logged to MLflow if a store
     is named. Under torchrun, every process calls this and they share the work.
     """
-    spec, sweep = _load_training(architecture, config, seed, overrides)
+    spec, sweep = _load_training(architecture, config, seed, _with_device(overrides, device))
     if spec.chunk_frames:
         try:
             check_head_streams(sweep.train.head)
@@ -157,24 +192,31 @@ def train(
             raise InputError(f"train.head: {error}") from None
     epochs, uri = sweep.job(spec, "train").epochs, None
     try:
-        uri = sweep.tracking.chosen_uri()
+        uri = _checked_store(sweep)
     except InputError as error:  # The variable may be meant for another program.
         warn(f"{error} This training is not logged.")
+    require_torch()
     from sweeps.single import train_one
+    from trainers.training.devices import describe_device, running_on
 
     def tracker(job: Any, data: dict[str, Any]) -> Any:
         from dashboards.tracking.training import TrainingLog
 
         return TrainingLog(str(uri), sweep, Path(out), job, data)
 
-    outcome = train_one(
-        spec,
-        sweep,
-        Path(out),
-        progress_bar(_FEATURES),
-        lambda curve: print_epoch(curve, spec.mode, epochs),
-        tracker if uri else None,
-    )
+    with running_on(sweep.resources.wanted_device) as chosen:
+        used = describe_device(chosen)
+        if current_launch().rank == 0:
+            print_device(used)
+        outcome = train_one(
+            spec,
+            sweep,
+            Path(out),
+            chosen,
+            progress_bar(_FEATURES),
+            lambda curve: print_epoch(curve, spec.mode, epochs),
+            tracker if uri else None,
+        )
     last = outcome.curve[-1]
     report: dict[str, Any] = {"id": spec.id, "mode": spec.mode, **last.dev[spec.mode].model_dump()}
     if outcome.tests:
@@ -185,6 +227,7 @@ def train(
         "seed": sweep.seed,
         "epochs": len(outcome.curve),
         "train_seconds": last.seconds,
+        **used,
     }
 
 
@@ -195,25 +238,33 @@ def pretrain(
     *,
     seed: int | None = None,
     overrides: Sequence[str] = (),
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Pretrain an encoder as wav2vec 2.0 does, without transcripts, and save it in `out`.
 
     Give that folder to `train` to fine-tune it. Returns the last epoch's losses and codebook use.
     """
     refuse_several_processes("pretrain")
+    overrides = _with_device(overrides, device)
     spec, sweep = _load_training(architecture, config, seed, overrides, pretraining=True)
+    require_torch()
     from sweeps.single import pretrain_one
+    from trainers.training.devices import describe_device, running_on
 
     settings = sweep.pretrain
-    curve, audio = pretrain_one(
-        spec,
-        sweep,
-        Path(out),
-        progress_bar(_FEATURES),
-        lambda curve: print_pretraining_epoch(curve, settings),
-    )
+    with running_on(sweep.resources.wanted_device) as chosen:
+        print_device(used := describe_device(chosen))
+        curve, audio = pretrain_one(
+            spec,
+            sweep,
+            Path(out),
+            chosen,
+            progress_bar(_FEATURES),
+            lambda curve: print_pretraining_epoch(curve, settings),
+        )
     return {
         **{"id": spec.id, "seed": sweep.seed, "epochs": len(curve), "audio": audio},
         **curve[-1].model_dump(mode="json", exclude={"seconds"}),
         **{"collapsed": curve[-1].has_collapsed(settings), "train_seconds": curve[-1].seconds},
+        **used,
     }

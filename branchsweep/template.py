@@ -23,7 +23,7 @@ data:
   # test: test.jsonl        # never steers the search
 
 space:
-  width: [64, 96, 144]
+  width: [64, 96, 128]     # heads of a size that divides by 8 are quickest on a GPU
   depth: {{min: 2, max: 6}}
   stem:
     kind: [conv1d, conv2d, separable]
@@ -38,6 +38,7 @@ space:
   # layers: {{0: {{block: [cgmlp, conformer]}}}}   # overrides by index; -1 is the last layer
 
 objectives: [wer, gflops]   # wer or cer, against 1 or 2 of gflops, params, memory, rtf, latency_ms
+rtf_device: cpu             # where rtf is timed, if it is used; or cuda
 limits:
   max_gflops: 2.0           # per 10 s of audio; nothing dearer is trained
 

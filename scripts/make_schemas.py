@@ -32,6 +32,7 @@ from sweeps.config.baselines import Baseline
 from sweeps.config.sweep import SweepConfig
 from trainers.corpora.source import Columns, Source
 from trainers.data.config import Corpora, TokenConfig
+from trainers.machine.device_names import DEVICE_PATTERN, DeviceName
 from trainers.training.choices import RecipeChoices
 from trainers.training.recipe import Recipe
 
@@ -182,6 +183,8 @@ class Builder:
                 "pattern": f"^({'|'.join(sorted(spellings))})$",
             }
             return self.define("switch", _any({"type": "boolean"}, switch | {"maximum": 1}))
+        if get_args(DeviceName)[1] in rules:
+            return {"type": "string", "pattern": f"^({DEVICE_PATTERN})$"}
         if kind is int:
             schema = {"type": ["integer", "string"], "pattern": _WHOLE}
         elif kind is float:

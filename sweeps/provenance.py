@@ -8,7 +8,6 @@ import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +17,12 @@ import torch
 from search_space.storage import digest, own_file, write_text
 from trainers.cores import usable_cores
 from trainers.data.dataset import Dataset, Example
+from trainers.machine.gpus import list_gpus
+from trainers.machine.libraries import library_versions
+from trainers.machine.smi import query_driver
 
 ATTEMPTS = "attempts.jsonl"  # In a job's folder: a line for each time that a worker took it up.
 _UTTERANCES = "utterances.json"
-
-
-def library_versions() -> dict[str, str]:
-    """Of Python, Branchsweep and each library that it requires."""
-    required = (line for line in metadata.requires("branchsweep") or () if "extra ==" not in line)
-    versions = {"python": platform.python_version()}
-    for name in "branchsweep", *(re.split(r"[^\w-]", line)[0] for line in required):
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions
 
 
 def _processor() -> str:
@@ -41,7 +33,8 @@ def _processor() -> str:
 
 
 def describe_run() -> dict[str, Any]:
-    """Of the driver's machine."""
+    """Describe the driver's host, GPUs and library versions. It does not start CUDA."""
+    driver = query_driver()
     return {
         "started": time.time(),
         "host": socket.gethostname(),
@@ -50,7 +43,8 @@ def describe_run() -> dict[str, Any]:
         "processor": _processor(),
         "cores": usable_cores(),
         "memory_bytes": psutil.virtual_memory().total,
-        "gpus": list(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))),
+        "gpus": [gpu.name for gpu in list_gpus(driver)],
+        "gpu_driver": driver.version,
         "cuda": torch.version.cuda,
         "versions": library_versions(),
     }

@@ -26,7 +26,7 @@ from trainers.data.selection import Findings
 from trainers.pretraining.audio import load_audio
 from trainers.pretraining.config import SHARED_KEYS, Pretraining, PretrainingEpoch
 from trainers.pretraining.trainer import Pretrainer, run_pretraining
-from trainers.training.devices import best_device, keep_freed_memory
+from trainers.training.devices import keep_freed_memory
 from trainers.training.job import Epoch, Job, Outcome
 from trainers.training.oversight import CHECKPOINT
 from trainers.training.recipe import Recipe
@@ -50,6 +50,7 @@ def train_one(
     architecture: Architecture,
     config: SweepConfig,
     folder: Path,
+    device: torch.device,
     showing_progress: AbstractContextManager[Progress],
     on_epoch: OnEpoch,
     tracker: Tracker | None = None,
@@ -58,7 +59,8 @@ def train_one(
 
     Under torchrun every process calls this, and only the first uses the folder and the observers.
     """
-    team, device = join_team(_device(config))
+    keep_freed_memory()
+    team, device = join_team(device)
     data = _prepare(architecture, config, showing_progress, team)
     head = _settle_head(architecture.head, config.train.head_for(architecture, len(data.tokens)))
     job = config.job(architecture.replace(head=head), "train")
@@ -118,6 +120,7 @@ def pretrain_one(
     architecture: Architecture,
     config: SweepConfig,
     folder: Path,
+    device: torch.device,
     showing_progress: AbstractContextManager[Progress],
     on_epoch: Callable[[Sequence[PretrainingEpoch]], None],
 ) -> tuple[list[PretrainingEpoch], dict[str, Any]]:
@@ -133,16 +136,12 @@ def pretrain_one(
         _claim(folder, job, fingerprint_of(examples)),
         overseeing(folder, config.resources.checkpoint_every) as oversight,
     ):
-        start = partial(Pretrainer, spec, settings, examples, recipe, config.seed, _device(config))
+        keep_freed_memory()
+        start = partial(Pretrainer, spec, settings, examples, recipe, config.seed, device)
         curve = run_pretraining(start, settings, folder, on_epoch, oversight)
     notes = [note for note in findings.notes if note not in findings.cautions]
     seconds = round(sum(example.seconds for example in examples), 2)
     return curve, {"clips": len(examples), "seconds": seconds, "notes": notes}
-
-
-def _device(config: SweepConfig) -> torch.device:
-    keep_freed_memory()
-    return torch.device("cpu") if config.resources.gpus_per_trial == 0 else best_device()
 
 
 def _settle_head(recorded: Head | None, needed: Head) -> Head:

@@ -20,13 +20,19 @@ from sweeps.ledger.store import RESOLVED_CONFIG, Ledger
 from sweeps.plans.plan import Plan
 from sweeps.provenance import changed_utterances, describe_run, record_utterances
 from sweeps.search.coordinator import Coordinator, Observer
+from trainers.machine.host import probe_disk
 
 _FREE_TO_CHANGE = ("plugins", "baselines", "search")
 
 
 @collecting(RARELY)
 def run_plan(
-    plan: Plan, folder: Path, started: float, observers: Sequence[Observer] = ()
+    plan: Plan,
+    folder: Path,
+    started: float,
+    observers: Sequence[Observer] = (),
+    *,
+    retry_failed: bool = False,
 ) -> Results:
     """Start, resume or extend the sweep in `folder`. `started` is by `time.monotonic`."""
     config = plan.config
@@ -37,6 +43,8 @@ def run_plan(
         for name in RESOLVED_CONFIG, "jobs", "utterances.json", "mlflow.db", "dashboard.html":
             if (folder / name).exists():
                 raise InputError(f"{folder}: the sweep would change {name}. Choose another --out.")
+    if problem := probe_disk(folder).problem:
+        warn(problem)
     try:
         with ledger.driving():
             facts = _open(ledger, plan)
@@ -48,6 +56,7 @@ def run_plan(
                 lambda: time.monotonic() - started,
                 observers,
                 plan.measure_times if config.measures_time else None,
+                retry_failed=retry_failed,
             )
             if coordinator.has_work():
                 drive(coordinator, plan.data, plan.placement)
@@ -86,12 +95,14 @@ def _open(ledger: Ledger, plan: Plan) -> dict[str, Any]:
                 + "\n  ".join(changes)
                 + "\nUndo the change to go on with it, or start a new sweep with another --out."
             )
+    summary = plan.summary()
     plugins = [digest(path.read_bytes().hex()) for path in plan.config.plugins]
     if entries and plugins != facts["plugins"]:
         warn(
             "the plugins have changed since this sweep last ran. Earlier trials used the old code."
         )
-    run, runs = describe_run() | {"placement": vars(plan.placement)}, facts.get("runs", [])
+    run = describe_run() | {key: summary[key] for key in ("placement", "rtf_device")}
+    runs = facts.get("runs", [])
     if entries and runs and (newer := list(list_changes(runs[-1]["versions"], run["versions"]))):
         warn(f"libraries have changed since this sweep last ran ({'; '.join(newer)})")
     uri = plan.config.tracking.chosen_uri()
@@ -107,7 +118,6 @@ def _open(ledger: Ledger, plan: Plan) -> dict[str, Any]:
     current |= {"tests": plan.data.test_fingerprint}
     if not entries:
         current |= {"rtf_weights": plan.prices.rtf_weights, "seconds": 0.0}
-    summary = plan.summary()
     summary["baselines"] = facts.get("baselines", {}) | summary["baselines"]
     facts |= current | summary | {"plugins": plugins}
     ledger.note(facts)

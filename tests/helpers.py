@@ -17,10 +17,10 @@ import yaml
 from search_space.spaces.survey import Survey
 from search_space.specs.files import load_architecture
 from sweeps.config.sweep import load_sweep
-from sweeps.simulation import simulate_sweep
 from trainers.corpora.recordings import decode, open_recording
 from trainers.corpora.utterance import Utterance
 from trainers.data.dataset import prepare_data
+from trainers.machine.gpus import Gpu
 from trainers.training.job import Counts, Epoch, Job, Outcome, Score
 from trainers.training.run import run_job
 
@@ -116,9 +116,15 @@ def simulate(
     observers=(),
     timer=None,
     outcome=None,
+    machine=None,
     **sections,
 ):
-    """A sweep with a formula in place of training. Rungs and confirmation are off unless asked."""
+    """A sweep with a formula in place of training. Rungs and confirmation are off unless asked.
+
+    `machine` holds the simulator's options for slots, their failures and retrying.
+    """
+    from sweeps.simulation import simulate_sweep  # The other helpers work without Optuna.
+
     search = sections.pop("search", {})
     search = {"early_stopping": "rungs" in search} | search
     sweep = {
@@ -138,7 +144,9 @@ def simulate(
         return outcome(job) if outcome else outcome_of(job, error)
 
     with contextlib.suppress(_Stop):
-        simulate_sweep(load_sweep(sweep), folder, train, observers=observers, timer=timer)
+        simulate_sweep(
+            load_sweep(sweep), folder, train, observers=observers, timer=timer, **machine or {}
+        )
     return trained
 
 
@@ -184,6 +192,12 @@ def run_without_ray(sweep, folder, *overrides):
     plan = plan_sweep(load_sweep(sweep, overrides), lambda done, total: None)
     with mock.patch("sweeps.sweep.drive", drive_here):
         return run_plan(plan, folder, time.monotonic())
+
+
+def gpu(index, free=80, total=80, **fields):
+    """A GPU as the probes would find it, with its memory in GiB."""
+    sizes = {"free_bytes": int(free * 2**30), "total_bytes": total * 2**30}
+    return Gpu(index, str(index), "H100", **sizes, **fields)
 
 
 def traced(log):

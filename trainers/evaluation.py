@@ -7,18 +7,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from search_space.inputs.document import Document
 from search_space.inputs.errors import InputError
 from trainers.corpora.audio import read_blocks
 from trainers.corpora.source import Source
-from trainers.corpora.utterance import RowError, Utterance, counted
+from trainers.corpora.utterance import RowError, counted
 from trainers.data.clips import describe_audio
 from trainers.data.parallel import Progress
 from trainers.data.scored import check_part, extract_part, read_part, refuse_bad_rows
 from trainers.data.selection import Findings
 from trainers.data.vocabulary import check_classes
+from trainers.machine.threads import default_threads, using_threads
 from trainers.models.folder import load_model, read_settings
-from trainers.training.devices import best_device
+from trainers.training.devices import choose_device, describe_device
 from trainers.training.hypotheses import write_transcripts
 from trainers.training.scoring import count_errors, decode_all, score
 
@@ -38,6 +41,7 @@ def evaluate(
     max_hours: float | None = None,
     allow_commands: bool = False,
     skip_bad_rows: bool = False,
+    device: str | torch.device = "auto",
     progress: Progress = lambda done, total: None,
 ) -> dict[str, Any]:
     """Score the model in a folder on a corpus, which is a path or a mapping as in a sweep file.
@@ -47,7 +51,7 @@ def evaluate(
     """
     keys = dict(corpus) if isinstance(corpus, Mapping) else {"path": Path(corpus)}
     source, findings = Document("corpus", keys).validate(Source), Findings()
-    recognizer, settings = load_model(model).to(best_device()), read_settings(Path(model))
+    recognizer, settings = load_model(model).to(choose_device(device)), read_settings(Path(model))
     spec, window = recognizer.architecture, recognizer.check_decoding(beam, window_seconds)
     classifies = recognizer.head.spec.kind == "classifier"
     clips = check_part(
@@ -68,16 +72,18 @@ def evaluate(
     short = [clip for clip in clips if clip.seconds <= window]
     examples = extract_part(short, [spec.frontend], findings, progress)
     refuse_bad_rows(findings, skip_bad_rows, usable=bool(examples) or len(short) < len(clips))
-    decoded = decode_all(recognizer, examples, _BATCH_SECONDS / beam, beam) if examples else []
-    said: dict[Utterance, str] = dict(zip((e.utterance for e in examples), decoded, strict=True))
     long = [clip.utterance for clip in clips if clip.seconds > window]
-    for done, row in enumerate(long):
-        progress(done, len(long))
-        try:
-            blocks = read_blocks(row, spec.frontend.sample_rate)
-            said[row] = recognizer.transcribe_blocks(blocks, beam, window)
-        except RowError as error:
-            findings.problems.append(error.at(row.origin))
+    with using_threads(default_threads(recognizer.device)):
+        used = describe_device(recognizer.device)
+        decoded = decode_all(recognizer, examples, _BATCH_SECONDS / beam, beam) if examples else []
+        said = dict(zip((example.utterance for example in examples), decoded, strict=True))
+        for done, row in enumerate(long):
+            progress(done, len(long))
+            try:
+                blocks = read_blocks(row, spec.frontend.sample_rate)
+                said[row] = recognizer.transcribe_blocks(blocks, beam, window)
+            except RowError as error:
+                findings.problems.append(error.at(row.origin))
     refuse_bad_rows(findings, skip_bad_rows, usable=bool(said))
     findings.count_skipped()
     if long:
@@ -101,4 +107,5 @@ def evaluate(
         **dict(score(references, list(said.values()))),
         **{"utterances": len(said), "seconds": round(seconds, 2), **errors},
         "notes": [note for note in findings.notes if note not in findings.cautions],
+        **used,
     }

@@ -6,7 +6,16 @@ from typing import Annotated
 import typer
 
 from branchsweep.cli import reading
-from branchsweep.cli.output import AsJson, Plugins, err, load_plugins, print_json, progress_bar
+from branchsweep.cli.output import (
+    AsJson,
+    Device,
+    Plugins,
+    err,
+    load_plugins,
+    print_device,
+    print_json,
+    progress_bar,
+)
 from search_space.inputs.errors import InputError
 
 
@@ -34,6 +43,7 @@ def analyze(
             "--out", "-o", metavar="FILE", help="Also save the JSON, or plots if it ends in .html."
         ),
     ] = None,
+    device: Device = "auto",
     as_json: AsJson = False,
     split: reading.Split = None,
     max_hours: reading.MaxHours = None,
@@ -70,11 +80,13 @@ def analyze(
             max_hours=max_hours,
             allow_commands=allow_commands,
             skip_bad_rows=skip_bad_rows,
+            device=str(device),
             progress=progress,
         )
     if as_json:
         print_json(analysis.model_dump(mode="json"))
     else:
+        print_device(dict(analysis))
         print_analysis(analysis)
     if file:
         if file.suffix.lower() == ".html":

@@ -12,6 +12,7 @@ from branchsweep.cli import (
     analysis,
     blocks,
     data,
+    doctor,
     exporting,
     importing,
     models,
@@ -36,6 +37,7 @@ app = typer.Typer(
 )
 _PANELS: dict[str, dict[str, Callable[..., None]]] = {
     "Run a sweep": {
+        "doctor": doctor.doctor,
         "demo": sweeping.demo,
         "init": sweeping.init,
         "check": sweeping.check,

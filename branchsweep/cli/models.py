@@ -8,6 +8,7 @@ import typer
 
 from branchsweep.cli.output import (
     AsJson,
+    Device,
     Overrides,
     Plugins,
     describe_rates,
@@ -102,12 +103,15 @@ def train(
     folder: ModelFolder,
     seed: Seed = None,
     overrides: Overrides = None,
+    device: Device = None,
     as_json: AsJson = False,
 ) -> None:
     """Train one architecture, without Ray. A model folder gives its weights to start from."""
     from branchsweep import api
 
-    report = api.train(architecture, config, folder, seed=seed, overrides=overrides or ())
+    report = api.train(
+        architecture, config, folder, seed=seed, overrides=overrides or (), device=device
+    )
     if as_json:
         return print_json(report)
     tests = {f"Test '{name}'": score for name, score in report.get("tests", {}).items()}
@@ -122,12 +126,15 @@ def pretrain(
     folder: ModelFolder,
     seed: Seed = None,
     overrides: Overrides = None,
+    device: Device = None,
     as_json: AsJson = False,
 ) -> None:
     """Pretrain an encoder on untranscribed audio, as wav2vec 2.0 does."""
     from branchsweep import api
 
-    report = api.pretrain(architecture, config, folder, seed=seed, overrides=overrides or ())
+    report = api.pretrain(
+        architecture, config, folder, seed=seed, overrides=overrides or (), device=device
+    )
     if as_json:
         return print_json(report)
     for note in report["audio"]["notes"]:

@@ -21,6 +21,14 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key, such as search.trials=40."),
 ]
+Device = Annotated[
+    str | None,
+    typer.Option(
+        "--device",
+        metavar="DEVICE",
+        help="auto, cpu, cuda or such as cuda:1. auto takes a GPU if one works.",
+    ),
+]
 Plugins = Annotated[
     list[Path] | None,
     typer.Option("--plugin", metavar="FILE", help="Defines a block of your own."),
@@ -57,6 +65,12 @@ def describe_rates(score: Mapping[str, Any], head: str) -> str:
     if head == "classifier":
         return f"error rate {percent(score['wer'])}"
     return f"WER {percent(score['wer'])}, CER {percent(score['cer'])}"
+
+
+def print_device(report: Mapping[str, Any]) -> None:
+    """Say what a model runs on, from the fields that `describe_device` gives."""
+    gpu = f" ({report['gpu']})" if report["gpu"] else ""
+    err.print(f"Device: {report['device']}{gpu}, with {report['threads']} thread(s)")
 
 
 def duration(seconds: float) -> str:

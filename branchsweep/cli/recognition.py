@@ -8,12 +8,14 @@ import typer
 from branchsweep.cli import reading
 from branchsweep.cli.output import (
     AsJson,
+    Device,
     Plugins,
     describe_rates,
     duration,
     err,
     load_plugins,
     out,
+    print_device,
     print_json,
     progress_bar,
 )
@@ -34,6 +36,7 @@ def transcribe(
     window: Window = None,
     channel: Annotated[int | None, typer.Option(min=0, help="From 0. Default: all, mixed.")] = None,
     plugins: Plugins = None,
+    device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Print each file's text: alone, or with several files after its path and a tab."""
@@ -41,21 +44,24 @@ def transcribe(
     from trainers.corpora.recordings import read_header
     from trainers.corpora.utterance import Recording, RowError
     from trainers.models.folder import load_model
-    from trainers.training.devices import best_device
+    from trainers.training.devices import describe_device, running_on
 
     load_plugins(plugins)
     try:
         seconds = [read_header(Recording(path)).seconds for path in audio]
     except RowError as error:
         raise InputError(str(error)) from error
-    recognizer, rows = load_model(model).to(best_device()), []
-    for path, length in zip(audio, seconds, strict=True):
-        text = recognizer.transcribe(path, beam=beam, window_seconds=window, channel=channel)
-        rows.append({"audio": str(path), "seconds": length, "text": text})
-        if not as_json:
-            print(f"{path}\t" * (len(audio) > 1) + text, flush=True)
+    recognizer, rows = load_model(model), []
+    with running_on(str(device)) as chosen:
+        print_device(used := describe_device(chosen))
+        recognizer.to(chosen)
+        for path, length in zip(audio, seconds, strict=True):
+            text = recognizer.transcribe(path, beam=beam, window_seconds=window, channel=channel)
+            rows.append({"audio": str(path), "seconds": length, "text": text})
+            if not as_json:
+                print(f"{path}\t" * (len(audio) > 1) + text, flush=True)
     if as_json:
-        print_json({"transcripts": rows})
+        print_json({"transcripts": rows} | used)
 
 
 def evaluate(
@@ -68,6 +74,7 @@ def evaluate(
         typer.Option("--out", "-o", metavar="DIR", help="Write files for Kaldi and sclite."),
     ] = None,
     plugins: Plugins = None,
+    device: Device = "auto",
     as_json: AsJson = False,
     split: reading.Split = None,
     max_hours: reading.MaxHours = None,
@@ -96,10 +103,12 @@ def evaluate(
             max_hours=max_hours,
             allow_commands=allow_commands,
             skip_bad_rows=skip_bad_rows,
+            device=str(device),
             progress=progress,
         )
     if as_json:
         return print_json(report)
+    print_device(report)
     for note in report["notes"]:
         err.print(note)
     size = f"{report['utterances']:,} utterance(s), {duration(report['seconds'])}"

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from branchsweep.cli.output import AsJson, Overrides, duration, err, out, print_json
+from branchsweep.cli.output import AsJson, Device, Overrides, duration, err, out, print_json
 
 SweepFile = Annotated[Path, typer.Argument(metavar="SWEEP.yaml", show_default=False)]
 Out = Annotated[
@@ -14,12 +14,14 @@ Out = Annotated[
 ]
 
 
-def demo(folder: Out = None, overrides: Overrides = None, as_json: AsJson = False) -> None:
+def demo(
+    folder: Out = None, overrides: Overrides = None, device: Device = None, as_json: AsJson = False
+) -> None:
     """Run a small sweep on bundled synthetic speech."""
     from branchsweep.api import DEMO
 
     err.print("The demo's speech is synthetic (espeak-ng), so its WERs say nothing of real speech.")
-    run(DEMO, folder, overrides, as_json)
+    run(DEMO, folder, overrides, device, as_json=as_json)
 
 
 def init(
@@ -39,12 +41,14 @@ def init(
     )
 
 
-def check(file: SweepFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+def check(
+    file: SweepFile, overrides: Overrides = None, device: Device = None, as_json: AsJson = False
+) -> None:
     """Validate a sweep, and report its data, its space and how long it should take."""
     from branchsweep.api import check_sweep
     from branchsweep.cli.views import print_plan
 
-    report = check_sweep(file, overrides=overrides or ())
+    report = check_sweep(file, overrides=overrides or (), device=device)
     if as_json:
         return print_json(report)
     print_plan(report, out)
@@ -54,14 +58,23 @@ def check(file: SweepFile, overrides: Overrides = None, as_json: AsJson = False)
 
 
 def run(
-    file: SweepFile, folder: Out = None, overrides: Overrides = None, as_json: AsJson = False
+    file: SweepFile,
+    folder: Out = None,
+    overrides: Overrides = None,
+    device: Device = None,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Also try every failed trial again.")
+    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Start, resume or extend a sweep or an ablation."""
     from branchsweep.api import run_sweep
     from branchsweep.cli.views import print_findings, print_next_steps
     from dashboards.phrases import describe_status
 
-    results = run_sweep(file, folder, overrides=overrides or ())
+    results = run_sweep(
+        file, folder, overrides=overrides or (), device=device, retry_failed=retry_failed
+    )
     console = err if as_json else out
     console.print(f"\n{describe_status(results)}\n")
     print_findings(results, console)
@@ -70,7 +83,8 @@ def run(
     if results.facts["gave_up"]:
         err.print(f"error: {results.facts['ending']}", style="red")
         err.print(
-            f"Tracebacks are in {results.folder / 'jobs'}. A new run goes on with new trials."
+            f"Tracebacks are in {results.folder / 'jobs'}. A new run goes on with new trials, and "
+            "with --retry-failed also with these."
         )
         raise typer.Exit(1)
     if not results.scored:
@@ -93,11 +107,14 @@ def validate(
         Path | None, typer.Option("--out", metavar="DIR", help="Default: DIR/validation.")
     ] = None,
     overrides: Overrides = None,
+    device: Device = None,
     as_json: AsJson = False,
 ) -> None:
     """Test the proxy: retrain finalists and random controls under a longer recipe."""
     from branchsweep.api import validate_sweep
     from branchsweep.cli.views import print_validation
 
-    report = validate_sweep(sweep, config, folder, controls=controls, overrides=overrides or ())
+    report = validate_sweep(
+        sweep, config, folder, controls=controls, overrides=overrides or (), device=device
+    )
     return print_json(report) if as_json else print_validation(report, out)

@@ -33,12 +33,17 @@ def _split(counts: dict[str, Any]) -> str:
     return f"{size}, {counts['words']:,} words{speakers}"
 
 
+def _gpu_share(one: dict[str, Any]) -> str:
+    free = f"{one['free_bytes'] / 2**30:.1f} GiB free"
+    return f"{one['device']} ({one['gpu']}): {one['trials']} trial(s) at a time, in {free}"
+
+
 def print_plan(summary: dict[str, Any], console: Console) -> None:
     data, space, placement = summary["data"], summary["space"], summary["placement"]
     size = (
         f"{space['size']:,}" if space["size"] < 10**9 else f"over 1e{len(str(space['size'])) - 1}"
     )
-    device = f" and {placement['gpus']:g} GPU" if placement["gpus"] else ""
+    device = f" and {placement['gpus']:g} GPU" if placement["gpus"] else ", on the CPU"
     left_out = f" ({data['left_out']:,} left out as too short)" if data["left_out"] else ""
     rows = [
         ("Sweep", summary["name"]),
@@ -54,6 +59,8 @@ def print_plan(summary: dict[str, Any], console: Console) -> None:
             ),
         ),
         ("Workers", f"{placement['parallel']}, each with {placement['threads']} thread(s){device}"),
+        *(("GPU", _gpu_share(one)) for one in placement["devices"]),
+        *[("RTF", f"timed on {summary['rtf_device']}")] * bool(summary["rtf_device"]),
     ]
     if ablation := summary.get("ablation"):
         rows = [row for row in rows if row[0] != "Space"] + [("Seeds", str(ablation["seeds"]))]
@@ -161,6 +168,8 @@ def print_findings(results: Results, console: Console) -> None:
     for entry in results.entries:
         if entry.outcome.error:
             console.print(f"Trial {entry.number} failed: {entry.outcome.error}")
+    if owed := sum(entry.failure == "machine" for entry in results.entries):
+        console.print(f"The machine failed {owed} trial(s), so the next `run` tries them again.")
     if results.is_ablation:
         _print_comparisons(results, console)
     elif results.front_points:

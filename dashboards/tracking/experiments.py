@@ -6,8 +6,9 @@ import filelock
 from mlflow import MlflowClient
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
+from dashboards.tracking.schema import check_schema
 from search_space.storage import replacing
-from sweeps.config.tracking import SQLITE, sqlite_path, sqlite_uri
+from sweeps.config.tracking import database_file, sqlite_uri
 
 ARTIFACTS = "mlflow-artifacts"
 
@@ -17,13 +18,13 @@ def artifact_root(database: Path) -> str:
     return (database.parent / ARTIFACTS).as_uri()
 
 
-def _database(uri: str) -> Path | None:
-    return sqlite_path(uri.partition("?")[0]) if uri.startswith(SQLITE) else None
-
-
 def open_client(uri: str) -> MlflowClient:
-    """Creating a SQLite store takes seconds, and MLflow cannot open one that stopped halfway."""
-    if (database := _database(uri)) and not database.exists():
+    """Open a store, unless MLflow would migrate it. A new SQLite store appears whole.
+
+    Creating one takes seconds, and MLflow cannot open one that stopped halfway.
+    """
+    check_schema(uri)
+    if (database := database_file(uri)) and not database.exists():
         with filelock.FileLock(f"{database}.lock"):
             if not database.exists():
                 with replacing(database) as scratch:
@@ -37,6 +38,6 @@ def experiment_named(client: MlflowClient, name: str) -> str:
         if found.lifecycle_stage == "active":
             return found.experiment_id
         name += "+"
-    database = _database(client.tracking_uri)
+    database = database_file(client.tracking_uri)
     kind = {"mlflow.experimentKind": "custom_model_development"}
     return client.create_experiment(name, artifact_root(database) if database else None, kind)

@@ -123,6 +123,8 @@ class Mirror:
         tags["stopped_early"] = str(entry.status == "stopped").lower()
         if entry.outcome.error:
             tags["error"] = entry.outcome.error[:1000]
+        elif self._tags[entry.id].pop("error", None):  # It has been tried again.
+            self.client.delete_tag(run_id, "error")
         self._set_status(entry.id, status, entry.ended)
         self._tag(entry.id, tags)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dashboards.tracking.experiments import ARTIFACTS, artifact_root
 from dashboards.tracking.mirror import SWEEP_TAG, Mirror
+from dashboards.tracking.schema import upgrade_own
 from sweeps.config.tracking import sqlite_uri, without_credentials
 from sweeps.ledger.lease import Lease
 from sweeps.ledger.results import Results
@@ -23,6 +24,7 @@ class Store:
     def open(self, results: Results) -> Mirror:
         """Hold the lease first."""
         if self._is_own and self.database.exists():
+            upgrade_own(self.uri)
             self._keep_artifacts_here(results.name)
         return Mirror(self.uri, results)
 

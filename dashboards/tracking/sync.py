@@ -36,6 +36,8 @@ def sync_sweep(folder: str | os.PathLike[str], uri: str | None = None) -> dict[s
             mirror.sync(results)
     except HeldError as holder:
         raise InputError(f"{folder}: {holder} is mirroring it, and keeps it up to date") from None
+    except InputError:
+        raise
     except Exception as error:  # Stores, drivers and HTTP clients share no narrower class.
         raise OSError(
             f"{shown} cannot be updated ({describe_failure(error, store.uri)}). If it needs a "

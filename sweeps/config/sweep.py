@@ -33,6 +33,7 @@ from sweeps.config.costs import COSTS, Limits
 from sweeps.config.search import Confirm, Duration, Search
 from sweeps.config.tracking import Tracking
 from trainers.data.config import DataConfig
+from trainers.machine.device_names import DeviceName
 from trainers.pretraining.config import Pretraining
 from trainers.training.choices import RecipeChoices
 from trainers.training.job import Job, Purpose
@@ -87,12 +88,21 @@ def _check_address(address: str) -> str:
 
 
 class Resources(Record):
+    device: DeviceName = "auto"
     parallel: Count | None = None
     cpus_per_trial: Count | None = None
     gpus_per_trial: Annotated[float, Field(ge=0, le=1)] | None = None
     ray_address: Annotated[str, AfterValidator(_check_address)] | None = None
     checkpoint_every: Duration = CHECKPOINT_SECONDS
     hang_timeout: Duration = 600.0
+    cuda_graphs: bool = True
+
+    @property
+    def wanted_device(self) -> str:
+        """`device`, or where that is left open, what `gpus_per_trial` implies."""
+        if self.device != "auto" or self.gpus_per_trial is None:
+            return self.device
+        return "cuda" if self.gpus_per_trial else "cpu"
 
 
 class SweepConfig(Record):
@@ -108,6 +118,7 @@ class SweepConfig(Record):
         AfterValidator(_check_objectives),
     ] = ("wer", "gflops")
     audio_seconds: Annotated[float, Field(ge=0.5, le=3600)] = DEFAULT_SECONDS
+    rtf_device: DeviceName = "auto"  # That is, the training device.
     baselines: Baselines = ()
     limits: Limits = Limits()
     search: Search = Search()

@@ -12,7 +12,8 @@ from search_space.inputs.errors import InputError
 from search_space.inputs.schema import Record, base_folder
 
 SQLITE = "sqlite:///"
-_SERVERS = ("http", "https", "postgresql", "mysql", "mssql", "databricks")
+_DATABASES = ("postgresql", "mysql", "mssql")
+_SERVERS = ("http", "https", "databricks", *_DATABASES)
 
 
 def sqlite_uri(path: Path) -> str:
@@ -22,6 +23,16 @@ def sqlite_uri(path: Path) -> str:
 
 def sqlite_path(uri: str) -> Path:
     return Path(unquote(uri.removeprefix(SQLITE)))
+
+
+def database_file(uri: str) -> Path | None:
+    """Return the file of a SQLite store, and None for any other."""
+    return sqlite_path(uri.partition("?")[0]) if uri.startswith(SQLITE) else None
+
+
+def is_database(uri: str) -> bool:
+    """Whether MLflow's client opens the store itself, and not through a tracking server."""
+    return uri.startswith(SQLITE) or re.split("[+:]", uri)[0] in _DATABASES
 
 
 def _resolve_uri(uri: str, folder: Path) -> str:
@@ -63,7 +74,8 @@ def hide_credentials(text: str, uri: str = "") -> str:
 
 def describe_failure(error: Exception, uri: str) -> str:
     """A line on why the store at `uri` could not be used, which is safe to print."""
-    return hide_credentials(str(error) or repr(error), uri).splitlines()[0][:200]
+    line = hide_credentials(str(error) or repr(error), uri).splitlines()[0]
+    return line if isinstance(error, InputError) else line[:200]
 
 
 class Tracking(Record):

@@ -18,12 +18,15 @@ import psutil
 import ray
 from ray._private import node, ray_constants, utils
 
-from search_space.inputs.errors import InputError
+from search_space.inputs.errors import InputError, warn
 from sweeps.interrupts import STOP_SIGNALS
 from sweeps.placement import Node
+from trainers.machine.gpus import VISIBLE
 
 _MAX_FOLDER_BYTES = 37
 _CONNECT_SECONDS = 5
+_WORKER_SECONDS = 120
+_STARTS = 3  # Ray gives its processes 30 s to start, which a loaded machine may not manage.
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
@@ -36,6 +39,8 @@ _ENVIRONMENT = {
 _LOCAL_ENVIRONMENT = {
     # Despite its name, this is what stops Ray from swapping loopback for the outward address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # By default workers run at nice 15, where any other work leaves them 3% of a core.
+    "RAY_worker_niceness": "0",
     # Left to itself, Ray saves a token in the user's home and announces it. It reads this once.
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
@@ -73,7 +78,7 @@ def contained(*, loopback: bool = True) -> Iterator[None]:
 
 
 def _socket_folder() -> str:
-    """Ray keeps its sockets there, and a socket's path must be short. Slurm's TMPDIR seldom is."""
+    """Return where Ray keeps sockets and logs. Their paths must be short, unlike Slurm's TMPDIR."""
     if chosen := os.environ.get("RAY_TMPDIR"):
         if len(os.fsencode(chosen)) > _MAX_FOLDER_BYTES:
             raise InputError(f"RAY_TMPDIR: Ray needs a path of at most {_MAX_FOLDER_BYTES} bytes")
@@ -114,8 +119,43 @@ def _init(scratch: str, **options: Any) -> None:
 def local_ray(cpus: int, gpus: int, threads: int) -> Iterator[str]:
     """Run a private Ray instance, and yield a scratch folder that lasts as long.
 
-    Its processes inherit a mask against the stop signals. A scheduler sends those to every process
-    of a job, and the workers must outlast them to save their work. The driver ends them instead.
+    Its GPUs are logical ones, numbered from 0. Raise OSError if it will not start.
+    """
+    with contextlib.ExitStack() as stack:
+        for attempt in range(1, _STARTS + 1):
+            try:
+                scratch = stack.enter_context(_started(cpus, gpus, threads))
+                break
+            except _StartError as error:
+                if attempt == _STARTS:
+                    raise OSError(
+                        f"Ray did not start in {_STARTS} tries ({error}). The load is "
+                        f"{psutil.getloadavg()[0]:.1f} on {psutil.cpu_count()} core(s), and Ray's "
+                        f"logs are in {_socket_folder()}/ray."
+                    ) from None
+                warn(f"Ray did not start ({error}). Trying again.")
+        yield scratch
+
+
+def run_one_task() -> None:
+    """Start Ray as a sweep does, have a worker answer, and stop it. Raise OSError on failure."""
+    with local_ray(cpus=1, gpus=0, threads=1):
+        try:
+            ray.get(ray.remote(lambda: None).remote(), timeout=_WORKER_SECONDS)
+        except ray.exceptions.RayError as error:
+            raise OSError(f"Ray started, but its worker did not answer ({error})") from None
+
+
+class _StartError(Exception):
+    """Holds the first sentence of Ray's own error."""
+
+
+@contextlib.contextmanager
+def _started(cpus: int, gpus: int, threads: int) -> Iterator[str]:
+    """Start Ray once, and leave none of its processes behind.
+
+    They inherit a mask against the stop signals. A scheduler sends those to every process of a job,
+    and the workers must outlast them to save their work. The driver ends them instead.
     """
     environment = {"OMP_NUM_THREADS": str(threads), "RAY_TMPDIR": _socket_folder()}
     driver, family = psutil.Process(), list[psutil.Process]()
@@ -123,6 +163,7 @@ def local_ray(cpus: int, gpus: int, threads: int) -> Iterator[str]:
     try:
         with _session(_LOCAL_ENVIRONMENT | environment, loopback=True) as scratch:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS - {signal.SIGINT})
+            visible = os.environ.pop(VISIBLE, None) if gpus else None  # Ray would count these.
             try:
                 _init(
                     scratch,
@@ -133,7 +174,11 @@ def local_ray(cpus: int, gpus: int, threads: int) -> Iterator[str]:
                     include_dashboard=False,
                     _node_ip_address="127.0.0.1",
                 )
+            except Exception as error:  # Ray's timeout has no narrower class.
+                said = (str(error).strip() or repr(error)).splitlines()[0]
+                raise _StartError(said.partition(". ")[0].rstrip(".")) from error
             finally:
+                os.environ.update({} if visible is None else {VISIBLE: visible})
                 family = [one for one in driver.children(recursive=True) if one not in others]
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             try:

@@ -10,10 +10,10 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import ray
-import torch
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
@@ -21,11 +21,14 @@ from ray.tune.search import Searcher
 from search_space.inputs.errors import warn
 from sweeps.driver.cluster import joined_ray, live_nodes, local_ray
 from sweeps.driver.nodes import check_nodes
+from sweeps.driver.seating import RETIRED, announce_retired
 from sweeps.driver.worker import STACK, Orders, pack_blocks, run_trial
 from sweeps.interrupts import Interrupts
 from sweeps.placement import Placement
 from sweeps.search.coordinator import Coordinator
+from sweeps.search.slots import Slot
 from trainers.data.dataset import Dataset
+from trainers.training.errors import Failure
 from trainers.training.job import Outcome
 
 # For workers to save their work. Ctrl-C should feel prompt; schedulers usually allow 30 s.
@@ -48,14 +51,19 @@ def _remove_scratch(trial: Trial) -> None:
 class _Dispatcher(tune.Callback):
     """Carries Tune's events to the coordinator, and stops the sweep when it must."""
 
-    def __init__(self, coordinator: Coordinator, placement: Placement, signals: Interrupts) -> None:
-        self.coordinator, self.placement, self.signals = coordinator, placement, signals
-        self.room = placement.parallel  # Less while nodes are lost.
+    def __init__(self, coordinator: Coordinator, orders: Orders, signals: Interrupts) -> None:
+        self.coordinator, self.placement, self.signals = coordinator, orders.placement, signals
+        self.room = 0  # For how many trials the live nodes have it.
         self.running: dict[str, str] = {}  # Job ids, by Tune's trial id.
         self.begun: set[str] = set()  # Those of Tune's trials that have a worker.
+        self.idle: set[str] = set()  # Those that hold a retired slot, and have no job.
         self.fault: Exception | None = None
+        self._failures: dict[str, Failure] = {}  # That workers have reported, by Tune's trial id.
+        self._retired: set[Slot] = set()
+        self._retired_path = orders.retired
         self._cautions: set[str] = set()
-        self._counted, self._deadline = time.monotonic(), math.inf
+        self._deadline = math.inf
+        self._count_nodes()
 
     @property
     def is_stopping(self) -> bool:
@@ -68,10 +76,17 @@ class _Dispatcher(tune.Callback):
         except OSError as error:
             self.fault = self.fault or error
 
+    def _has_free_slot(self) -> bool:
+        if (retired := self.coordinator.slots.retired) != self._retired:
+            announce_retired(self._retired_path, retired)
+            self._retired = retired
+        most = min(self.room - len(self.idle), self.coordinator.slots.most_running)
+        return len(self.running) < most
+
     def suggest(self, trial_id: str) -> Any:
         # Deciding only for a free worker lets each decision use the latest results.
         with self._noting_faults():
-            if len(self.running) < self.room and not self.is_stopping:
+            if not self.is_stopping and self._has_free_slot():
                 if entry := self.coordinator.next_job():
                     self.running[trial_id] = entry.id
                     folder = self.coordinator.ledger.job_folder(entry.id).absolute()
@@ -87,13 +102,22 @@ class _Dispatcher(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
-        job_id = self.running[trial.trial_id]
+        if not (job_id := self.running.get(trial.trial_id)):
+            return
         with self._noting_faults():
             if "halt" in result:
                 raise OSError(result["halt"])
             if "progress" in result:
                 curve = Outcome.model_validate_json(result["progress"]).curve
                 self.coordinator.report(job_id, curve)
+            elif "slot" in result:
+                self.coordinator.seat(job_id, Slot(*result["slot"]))
+            elif "declined" in result:
+                self.idle.add(trial.trial_id)
+                self.begun.discard(trial.trial_id)
+                self.coordinator.give_back(self.running.pop(trial.trial_id))
+            elif "failure" in result:
+                self._failures[trial.trial_id] = Failure(*result["failure"])
             elif "incident" in result:
                 self.coordinator.note_incident(job_id, result["incident"])
             elif "caution" in result:
@@ -106,31 +130,37 @@ class _Dispatcher(tune.Callback):
             warn(text)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        job_id = self.running.pop(trial.trial_id)
+        if trial.trial_id in self.idle:
+            self.idle.remove(trial.trial_id)
+            return
+        job_id, failure = self.running.pop(trial.trial_id), self._failures.pop(trial.trial_id, None)
         self.begun.discard(trial.trial_id)
         with self._noting_faults():
             # A worker that was told to stop, or that the same signal ended, has not failed.
             if not self.coordinator.collect(job_id) and not self.is_stopping:
-                self.coordinator.lose(job_id, self._cause_of_loss(job_id, trial))
+                self.coordinator.lose(job_id, failure or self._cause_of_loss(job_id, trial))
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
         self.on_trial_complete(iteration, trials, trial)
 
-    def _cause_of_loss(self, job_id: str, trial: Trial) -> str:
+    def _cause_of_loss(self, job_id: str, trial: Trial) -> Failure:
         stack = self.coordinator.ledger.job_folder(job_id) / STACK
         if stack.exists() and stack.stat().st_size:
             limit = self.coordinator.config.resources.hang_timeout
             place = f"jobs/{job_id}/hang.txt"  # The next attempt would empty it where it is.
             stack.replace(self.coordinator.ledger.folder / place)
-            return f"it hung: no batch ended in {limit:g} s (resources.hang_timeout). See {place}"
+            cause = f"it hung: no batch ended in {limit:g} s (resources.hang_timeout). See {place}"
+            return Failure("lost", cause)
         error = trial.get_error()
         if isinstance(error, ray.exceptions.OutOfMemoryError) or "low on memory" in str(error):
-            return "Ray ended its worker, since the node was out of memory"
+            return Failure("memory_taken", "Ray ended its worker, since the node was out of memory")
         if "node has died" in str(error) or "node was terminated" in str(error):
-            return "its node was lost"
+            return Failure("lost", "its node was lost")
         if self.coordinator.config.resources.ray_address:  # Ray notices a lost node only later.
-            return "its worker process died: its node was lost, or memory ran out"
-        return "its worker process died, which most often means that memory ran out"
+            return Failure("lost", "its worker process died: its node was lost, or memory ran out")
+        return Failure(
+            "lost", "its worker process died, which most often means that memory ran out"
+        )
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         if len(trials) > 2 * _TRIALS_REMEMBERED:  # Tune goes through this list at every step.
@@ -140,15 +170,24 @@ class _Dispatcher(tune.Callback):
                 _remove_scratch(trial)
         if self.is_stopping:
             self._wind_down()
-        elif time.monotonic() > self._counted + _CENSUS_SECONDS:
+            return
+        with self._noting_faults():
+            if self.idle and not self.running and not self.coordinator.has_work():
+                raise _Stop  # Tune would wait for the idle workers.
+        if time.monotonic() > self._counted + _CENSUS_SECONDS:
             self._count_nodes()
 
     def _count_nodes(self) -> None:
         self._counted, before = time.monotonic(), self.room
-        self.room = min(self.placement.parallel, sum(map(self.placement.fits_on, live_nodes())))
+        placement, slots = self.placement, self.coordinator.slots
+        nodes = [node for node in live_nodes() if placement.fits_on(node)]
+        self.room = sum(map(placement.fits_on, nodes))
+        slots.workers = min(placement.parallel, self.room)
+        in_cluster = sum(min(node.gpus, placement.fits_on(node)) or 1 for node in nodes)
+        slots.devices = len(set(placement.slots)) or (in_cluster if placement.gpus else len(nodes))
         if not self.room:
             self.fault = OSError("Ray has lost every node that can hold a trial")
-        elif self.room < before:
+        elif self.room < min(before, placement.parallel):
             warn(f"Ray has lost a node. The rest have room for {self.room} trial(s) at a time.")
 
     def _wind_down(self) -> None:
@@ -202,27 +241,33 @@ def _ray_for(coordinator: Coordinator, data: Dataset, placement: Placement) -> I
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     else:
-        gpus = torch.cuda.device_count() if placement.gpus else 0
-        with local_ray(placement.parallel * placement.threads, gpus, placement.threads) as folder:
+        cpus = placement.parallel * placement.threads
+        with local_ray(cpus, len(placement.slots), placement.threads) as folder:
             yield folder
 
 
 def drive(coordinator: Coordinator, data: Dataset, placement: Placement) -> None:
     """Run jobs until the coordinator has none left or no time, or a signal raises `Interrupted`."""
     lease, resources = coordinator.ledger.lease, coordinator.config.resources
-    orders = Orders(data, placement, resources, pack_blocks(), lease.note_path, lease.token)
+    blocks, dispatcher = pack_blocks(), None
     with warnings.catch_warnings(), Interrupts() as signals:
         warnings.filterwarnings("ignore", module=r"ray\b")
-        dispatcher = _Dispatcher(coordinator, placement, signals)
         with suppress(_Stop), _ray_for(coordinator, data, placement) as scratch:
             signals.defer()
+            retired = Path(scratch, RETIRED)
+            announce_retired(retired, ())  # A killed driver may have left its own.
+            orders = Orders(
+                data, placement, resources, blocks, lease.note_path, lease.token, retired
+            )
+            dispatcher = _Dispatcher(coordinator, orders, signals)
+            request = {"cpu": placement.threads, "gpu": placement.ray_gpus}
             trainable = tune.with_parameters(run_trial, orders=orders)
             tune.Tuner(
-                tune.with_resources(trainable, {"cpu": placement.threads, "gpu": placement.gpus}),
+                tune.with_resources(trainable, request),
                 tune_config=tune.TuneConfig(
                     search_alg=_LedgerSearcher(dispatcher),
                     num_samples=-1,
-                    max_concurrent_trials=placement.parallel,
+                    max_concurrent_trials=max(placement.parallel, dispatcher.room),
                     reuse_actors=True,
                     trial_dirname_creator=lambda trial: trial.trial_id,
                 ),
@@ -230,5 +275,5 @@ def drive(coordinator: Coordinator, data: Dataset, placement: Placement) -> None
                     name="tune", storage_path=scratch, verbose=0, callbacks=[dispatcher]
                 ),
             ).fit()
-    if dispatcher.fault:
+    if dispatcher and dispatcher.fault:
         raise dispatcher.fault

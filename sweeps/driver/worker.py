@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from errno import ENOMEM
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,10 +18,14 @@ from ray import cloudpickle, tune
 from search_space.plugins.registry import REGISTRATIONS, register_block
 from search_space.storage import own_file, write_text
 from sweeps.config.sweep import Resources
+from sweeps.driver.seating import is_retired, take_slot
 from sweeps.ledger.lease import read_note
 from sweeps.placement import Placement
 from sweeps.provenance import record_attempt
 from trainers.data.dataset import Dataset
+from trainers.machine.blame import NoGpuError, machine_failure, ran_out_of_memory
+from trainers.machine.kernel import describe_gpu
+from trainers.machine.threads import using_threads
 from trainers.training.devices import keep_freed_memory
 from trainers.training.errors import DivergedError
 from trainers.training.job import Job, Outcome
@@ -31,7 +34,7 @@ from trainers.training.run import run_job
 
 STACK = "stack.txt"  # In a job's folder, while it runs. The watchdog fills it if the job hangs.
 _GLANCE_SECONDS = 0.25
-_ALLOCATOR_FAILURE = "can't allocate memory"  # In torch's RuntimeError.
+_RETIRED_GLANCE_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,12 @@ class Orders:
     blocks: bytes
     lease: Path  # The driver's note.
     token: str
+    retired: Path  # The driver's list of retired slots.
+
+    def are_withdrawn(self) -> bool:
+        """Whether the driver is closing, or has been replaced."""
+        note = read_note(self.lease)
+        return bool(note) and (note["closing"] or note["token"] != self.token)
 
 
 def pack_blocks() -> bytes:
@@ -74,8 +83,7 @@ class _Pulse:
             return False
         self._glanced, orders = time.monotonic(), self.orders
         faulthandler.dump_traceback_later(orders.resources.hang_timeout, file=self.stack, exit=True)
-        note = read_note(orders.lease)
-        return bool(note) and (note["closing"] or note["token"] != orders.token)
+        return orders.are_withdrawn()
 
 
 @contextmanager
@@ -91,19 +99,25 @@ def _watched(orders: Orders, folder: Path) -> Iterator[_Pulse]:
         (folder / STACK).unlink(missing_ok=True)
 
 
-def _device(placement: Placement) -> torch.device:
-    if placement.gpus and not torch.cuda.is_available():
-        where = socket.gethostname()
-        tune.report({"caution": f"torch sees no GPU on {where}, so its trials run on the CPU"})
+def _device(orders: Orders) -> torch.device:
+    if not orders.placement.gpus:
         return torch.device("cpu")
-    return torch.device(placement.device)
+    if not (problem := describe_gpu(0).get("problem")):
+        return torch.device("cuda")
+    # A cluster may state GPUs that it does not have.
+    is_logical = orders.resources.ray_address and not torch.cuda.device_count()
+    if not is_logical or orders.resources.wanted_device != "auto":
+        raise NoGpuError(problem)
+    where = socket.gethostname()
+    tune.report({"caution": f"torch sees no GPU on {where}, so its trials run on the CPU"})
+    return torch.device("cpu")
 
 
 def _train(job: str, folder: Path, orders: Orders) -> None:
     with _watched(orders, folder) as pulse:
         if pulse():
             return
-        device = _device(orders.placement)
+        device = _device(orders)
         record_attempt(folder, device)
         for block in cloudpickle.loads(orders.blocks):
             register_block(**vars(block))
@@ -121,28 +135,35 @@ def _train(job: str, folder: Path, orders: Orders) -> None:
         )
 
 
-def _describe(error: Exception) -> str:
+def _report_error(error: Exception, folder: Path, orders: Orders) -> None:
+    """Publish a model's failure as its outcome. Tell the driver of a machine's."""
+    write_text(folder / "traceback.txt", traceback.format_exc())
+    if failure := machine_failure(error, torch.device("cuda" if orders.placement.gpus else "cpu")):
+        return tune.report({"failure": list(failure)})
     text = f"{type(error).__name__}: {error}"
-    exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError | OSError)
-    if exhausted or _ALLOCATOR_FAILURE in text:
-        return f"out of memory. Lower train.batch_seconds or resources.parallel. {text}"
-    return text
+    if ran_out_of_memory(error):
+        text = f"out of memory. Lower train.batch_seconds, or limit the models' size. {text}"
+    return Outcome(error=text).publish(folder)
 
 
 def run_trial(config: dict[str, Any], orders: Orders) -> None:
-    """Run one job, and publish its outcome in its folder even if it fails."""
-    folder = Path(config["folder"])
-    torch.set_num_threads(orders.placement.threads)
+    """Run one job, and publish its outcome in its folder unless the machine fails it."""
+    folder, slot = Path(config["folder"]), take_slot(orders.placement)
+    if is_retired(orders.retired, slot):
+        tune.report({"declined": True})
+        while is_retired(orders.retired, slot) and not orders.are_withdrawn():
+            time.sleep(_RETIRED_GLANCE_SECONDS)
+        return
+    tune.report({"slot": list(slot)})
     keep_freed_memory()
     try:
         try:
-            with suppress(Paused):
+            with suppress(Paused), using_threads(orders.placement.threads):
                 _train(config["job"], folder, orders)
         except Exception as error:
-            if isinstance(error, OSError) and error.errno != ENOMEM:
+            if isinstance(error, OSError) and not ran_out_of_memory(error):
                 raise
-            write_text(folder / "traceback.txt", traceback.format_exc())
-            Outcome(error=_describe(error)).publish(folder)
+            _report_error(error, folder, orders)
             if not isinstance(error, DivergedError):
                 # Tune then replaces this worker, whose memory or CUDA context may be spoilt.
                 raise RuntimeError("the trial failed") from None

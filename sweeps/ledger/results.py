@@ -32,6 +32,7 @@ COMPARISON_COLUMNS = [column.name for column in fields(Comparison)]
 TRIAL_COLUMNS = [
     *POINT_FIELDS,
     *["purpose", "seed", "status", "epochs", "train_seconds", "on_front", "error", "architecture"],
+    "failure",
 ]
 
 
@@ -171,6 +172,7 @@ class Results:
                 "on_front": self.is_on_front(point),
                 "error": point.entry.outcome.error,
                 "architecture": point.spec,
+                "failure": point.entry.failure,
             }
             for point in self.points
         ]

@@ -81,6 +81,13 @@ class Entry:
     def is_repeat(self) -> bool:
         return self.job["purpose"] == "confirmation"
 
+    @property
+    def failure(self) -> Literal["model", "machine"] | None:
+        """Whose failure it is, if it has failed."""
+        if self.status != "failed":
+            return None
+        return "machine" if self.outcome.machine_failed else "model"
+
     def errors_after(self, epochs: int, metric: str) -> dict[str, float]:
         """Dev's `wer` or `cer`, by mode."""
         return {m: getattr(s, metric) for m, s in self.outcome.curve[epochs - 1].dev.items()}
@@ -163,7 +170,7 @@ class Ledger:
         return self._change(job.id, statement, *names, *state, time.time())
 
     def update(self, entry: Entry, outcome: Outcome, *, ended: bool) -> Entry:
-        """Record a running job's progress or its end. A completed or failed one never changes."""
+        """Record a running job's progress or its end. One that has ended stays as it is."""
         reached = "completed" if len(outcome.curve) == entry.job["recipe"]["epochs"] else "stopped"
         status = "running" if not ended else "failed" if outcome.error else reached
         return self._change(
@@ -179,6 +186,16 @@ class Ledger:
             "UPDATE jobs SET status = 'running', job = ?, ended = NULL "
             "WHERE id = ? AND status = 'stopped'",
             *(json.dumps(entry.job | {"epochs": epochs}), entry.id),
+        )
+
+    def reopen(self, entry: Entry) -> Entry:
+        """Let a failed job run again. Its published failure goes first, or it would be adopted."""
+        Outcome.withdraw(self.job_folder(entry.id))
+        return self._change(
+            entry.id,
+            "UPDATE jobs SET status = 'running', outcome = ?, ended = NULL "
+            "WHERE id = ? AND status = 'failed'",
+            *(Outcome(curve=entry.outcome.curve).model_dump_json(), entry.id),
         )
 
     def _change(self, job_id: str, statement: str, *values: object) -> Entry:

@@ -7,7 +7,7 @@ from typing import Any
 from sweeps.config.ablation import BASELINE, Variant
 from sweeps.config.costs import Prices
 from sweeps.config.sweep import SweepConfig
-from sweeps.plans.plan import Plan, check_within_limits, place_jobs, read_data
+from sweeps.plans.plan import Plan, check_within_limits, prepare
 from sweeps.search.variants import AblationSchedule, size_variants
 from trainers.data.parallel import Progress
 
@@ -46,9 +46,12 @@ class AblationPlan(Plan):
 def plan_ablation(config: SweepConfig, progress: Progress) -> AblationPlan:
     assert config.ablation
     jobs = config.ablation.seeds * len(config.variants())
-    data, prices = read_data(config, jobs, progress), Prices(config.limits, config.audio_seconds)
+    machine, data = prepare(config, jobs, progress)
+    prices = Prices(config.limits, config.audio_seconds)
     variants = size_variants(config, len(data.tokens), prices)
     for variant in variants:
         check_within_limits(f"ablation: '{variant.name}'", variant.architecture, prices)
-    placement = place_jobs(config, jobs, data, lambda: [one.architecture for one in variants])
-    return AblationPlan(config, data, prices, placement, variants, config.ablation.seeds)
+    placement = machine.place(data, lambda: [one.architecture for one in variants])
+    return AblationPlan(
+        config, data, prices, placement, machine.timer, variants, config.ablation.seeds
+    )

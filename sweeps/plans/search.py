@@ -20,7 +20,7 @@ from search_space.spaces.survey import Survey
 from search_space.specs.architecture import Architecture
 from sweeps.config.costs import Prices, describe_costs, time_terms
 from sweeps.config.sweep import SweepConfig
-from sweeps.plans.plan import Plan, check_within_limits, place_jobs, read_data
+from sweeps.plans.plan import Plan, check_within_limits, prepare
 from sweeps.search.domain import Candidate, Observation
 from sweeps.search.observations import earlier_observations
 from sweeps.search.outlook import usual_epochs, usual_finalists
@@ -116,7 +116,7 @@ def plan_search(config: SweepConfig, progress: Progress) -> SearchPlan:
     earlier = earlier_observations(config.search.warm_start, config.objectives[0])
     trials = config.search.max_trials if config.search.max_trials is not None else sys.maxsize
     jobs = max(trials + len(config.baselines), config.confirm.seeds)
-    data = read_data(config, jobs, progress)
+    machine, data = prepare(config, jobs, progress)
     head_for = partial(config.train.head_for, tokens=len(data.tokens))
     survey = Survey(config.space, head_for, config.audio_seconds)
     prices = Prices(config.limits.model_copy(update={"max_rtf": None}), config.audio_seconds)
@@ -126,8 +126,8 @@ def plan_search(config: SweepConfig, progress: Progress) -> SearchPlan:
         baselines = map(survey.with_head, config.baseline_architectures())
         return [*_typical(survey, prices, _CALIBRATION_ARCHITECTURES), *baselines]
 
-    placement = place_jobs(config, jobs, data, typical)
-    plan = SearchPlan(config, data, prices, placement, survey, earlier)
+    placement = machine.place(data, typical)
+    plan = SearchPlan(config, data, prices, placement, machine.timer, survey, earlier)
     if config.measures_time:
         plan = replace(plan, prices=_with_time_forecast(plan))
         _check_limits(config, survey, plan.prices)

@@ -13,7 +13,9 @@ from sweeps.ledger.results import Results
 from sweeps.ledger.store import Entry, Ledger
 from sweeps.search.pruning import Pruner
 from sweeps.search.schedule import Schedule
+from sweeps.search.slots import Slot, Slots
 from sweeps.search.variants import AblationSchedule
+from trainers.training.errors import Failure
 from trainers.training.job import Epoch, Job, Outcome
 from trainers.training.oversight import CHECKPOINT
 
@@ -22,12 +24,16 @@ Observer = Callable[[Results], None]  # Given a new snapshot after each change t
 Timer = Callable[[Sequence[Architecture]], Sequence[float]]  # Measures real-time factors.
 
 _CLOSING_SECONDS = 10  # Of `search.max_time`, to stop Ray and bring MLflow up to date.
-MOST_LOSSES = 3  # Of a job's worker, with no checkpoint in between, before the job has failed.
-FIRST_FAILURES = 5  # With no success, after which a run starts no more jobs.
+# After which a run starts no more jobs: failures before any success, or the machine's in a row.
+FIRST_FAILURES = 5
 
 
 class Coordinator:
-    """`clock` gives the seconds since this run of the sweep began."""
+    """`clock` gives the seconds since this run of the sweep began.
+
+    Jobs that the machine failed in an earlier run are queued again, and with `retry_failed` so are
+    those that failed by themselves.
+    """
 
     def __init__(
         self,
@@ -36,6 +42,8 @@ class Coordinator:
         clock: Callable[[], float],
         observers: Sequence[Observer] = (),
         timer: Timer | None = None,
+        *,
+        retry_failed: bool = False,
     ) -> None:
         self.schedule, self.ledger, self.config = schedule, ledger, schedule.config
         self.clock, self.observers, self.timer = clock, observers, timer
@@ -48,17 +56,25 @@ class Coordinator:
         self._spent_before = self._facts.get("seconds", 0.0)
         self._waiting: list[Entry] = []
         self._stalled = False  # Nothing can start until a job ends.
-        self._losses: dict[str, list[int]] = {}  # By job, its checkpoint's time at each.
+        self.slots = Slots(clock)
+        self._seated: dict[str, Slot] = {}  # By job, where it runs.
+        self._retried: set[str] = set()
+        self._given_up: list[str] = []  # The machine's errors since the last result.
         self._errors: list[str] | None = []  # Of this run's jobs, until one succeeds.
         self._pruner, self._unpruned = Pruner(ledger), 0
         for entry in list(self._entries.values()):
-            if entry.status != "running":
-                continue
             # A worker may have finished after its driver died.
-            if outcome := self._published(entry):
-                self._entries[entry.id] = ledger.update(entry, outcome, ended=True)
-            else:
+            if entry.status == "running" and (outcome := self._published(entry)):
+                entry = ledger.update(entry, outcome, ended=True)
+            if entry.failure == "machine" or (entry.failure and retry_failed):
+                self._record_incident(entry, f"it is tried again, after: {entry.outcome.error}")
+                self._retried.add(entry.id)
+                entry = ledger.reopen(entry)
+            if entry.status == "running":
                 self._waiting.append(entry)
+            self._entries[entry.id] = entry
+        if self._retried:
+            warn(f"{len(self._retried)} failed trial(s) are queued again")
         self._notify()
 
     @property
@@ -68,7 +84,7 @@ class Coordinator:
 
     @property
     def _gave_up(self) -> bool:
-        return len(self._errors or ()) >= FIRST_FAILURES
+        return max(len(self._errors or ()), len(self._given_up)) >= FIRST_FAILURES
 
     def has_work(self) -> bool:
         """Whether a job is waiting. If none is and the budget allows, record a new one."""
@@ -115,7 +131,17 @@ class Coordinator:
         """Hand out unfinished jobs first. After None, ask again when a running job has ended."""
         return self._waiting.pop(0) if self.has_work() else None
 
+    def seat(self, job_id: str, slot: Slot) -> None:
+        """Note where a job has begun."""
+        self._seated[job_id] = slot
+
+    def give_back(self, job_id: str) -> None:
+        """Queue a job that was handed out, ahead of the others."""
+        self._waiting.insert(0, self._entries[job_id])
+
     def report(self, job_id: str, curve: Sequence[Epoch]) -> None:
+        if slot := self._seated.get(job_id):
+            self.slots.note_work(slot)
         self._record(job_id, Outcome(curve=tuple(curve)), ended=False)
 
     def _published(self, entry: Entry) -> Outcome | None:
@@ -125,35 +151,53 @@ class Coordinator:
     def collect(self, job_id: str) -> bool:
         """Record a job's end, if it has published one."""
         if outcome := self._published(self._entries[job_id]):
+            if slot := self._seated.pop(job_id, None):
+                self.slots.note_work(slot)
+            if outcome.error:
+                self.slots.pardon(job_id)
             self._end(job_id, outcome)
         return outcome is not None
 
-    def lose(self, job_id: str, cause: str) -> None:
-        """Its worker is gone. Hand the job out again, unless that keeps happening at one place."""
-        checkpoint = self.ledger.job_folder(job_id) / CHECKPOINT
-        place = checkpoint.stat().st_mtime_ns if checkpoint.exists() else 0
-        losses = self._losses.setdefault(job_id, [])
-        losses.append(place)
-        if losses.count(place) < MOST_LOSSES:
-            self.note_incident(job_id, f"{cause}. It goes on from its last checkpoint.")
-            self._waiting.insert(0, self._entries[job_id])
-        else:
-            self._end(job_id, Outcome(error=f"{cause} ({MOST_LOSSES} times in a row)"))
+    def lose(self, job_id: str, failure: Failure) -> None:
+        """Queue a job that the machine failed, unless that keeps happening at one checkpoint.
 
-    def note_incident(self, job_id: str, text: str) -> None:
-        """Something that cost a trial time, and that it has survived."""
-        trial = self._entries[job_id].number
-        incident = {"time": time.time(), "trial": trial, "job": job_id, "text": text}
+        Raise OSError if no device is left to run on.
+        """
+        path = self.ledger.job_folder(job_id) / CHECKPOINT
+        checkpoint = path.stat().st_mtime_ns if path.exists() else 0
+        slot = self._seated.pop(job_id, None)
+        verdict = self.slots.note_failure(job_id, checkpoint, slot, failure.kind, len(self._seated))
+        if verdict.gives_up:
+            error = f"{failure.cause} ({verdict.losses} times in a row)"
+            return self._end(job_id, Outcome(error=error, machine_failed=True))
+        text = f"{failure.cause}. It goes on from its last checkpoint. {verdict.measure}"
+        self.note_incident(job_id, text.strip(), slot)
+        self.give_back(job_id)
+        if self.slots.all_broken:
+            raise OSError(f"no device works any more: {failure.cause}. See `branchsweep doctor`.")
+        return None
+
+    def note_incident(self, job_id: str, text: str, slot: Slot | None = None) -> None:
+        """Record and announce something that cost a trial time, and that it has survived."""
+        self._record_incident(self._entries[job_id], text, slot or self._seated.get(job_id))
+        warn(f"trial {self._entries[job_id].number}: {text}")
+
+    def _record_incident(self, entry: Entry, text: str, slot: Slot | None = None) -> None:
+        incident = {"time": time.time(), "trial": entry.number, "job": entry.id, "text": text}
+        incident["device"] = slot and slot.device
         self._note({"incidents": [*self._facts.get("incidents", ()), incident]})
-        warn(f"trial {trial}: {text}")
 
     def _end(self, job_id: str, outcome: Outcome) -> None:
         if not outcome.error:
-            self._errors = None
+            self._errors, self._given_up = None, []
         else:
-            outcome = Outcome(curve=self._entries[job_id].outcome.curve, error=outcome.error)
-            if self._errors is not None:
-                self._errors.append(str(outcome.error))
+            error, curve = outcome.error, self._entries[job_id].outcome.curve
+            outcome = outcome.model_copy(update={"curve": curve})
+            # Or else jobs that always fail would end every later run before it began.
+            if job_id not in self._retried:
+                self._given_up += [error] * outcome.machine_failed
+                if self._errors is not None:
+                    self._errors.append(error)
         self._stalled = False
         self._record(job_id, outcome, ended=True)
         self._pruner.holders.add(job_id)
@@ -171,6 +215,10 @@ class Coordinator:
         self._pruner.prune(self._results)
         if self._errors and self._gave_up:
             ending = f"the first {len(self._errors)} trials all failed: {self._errors[0]}"
+        elif self._gave_up:
+            ending = (
+                f"the machine failed {len(self._given_up)} trials in a row: {self._given_up[0]}"
+            )
         else:
             ending = self.schedule.ending(self._results)
         self._note({"ending": ending, "gave_up": self._gave_up})

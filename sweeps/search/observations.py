@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from search_space.inputs.errors import InputError
 from search_space.specs.files import load_architecture
@@ -22,10 +21,13 @@ def observe(
     """Its error at each rung that it has reached, by the rung's share of the full budget."""
     reached = {*(b for b in budgets if b <= len(entry.outcome.curve))}
     errors = {budget / budgets[-1]: entry.errors_after(budget, metric) for budget in reached}
-    status: Literal["pending", "done", "failed"] = (
-        "pending" if entry.status == "running" else "failed" if entry.outcome.error else "done"
-    )
-    return Observation(candidate, errors, status, earlier)
+    if not _has_result(entry):
+        return Observation(candidate, errors, "pending", earlier)
+    return Observation(candidate, errors, "failed" if entry.failure else "done", earlier)
+
+
+def _has_result(entry: Entry) -> bool:
+    return entry.status != "running" and entry.failure != "machine"
 
 
 def earlier_observations(folders: Sequence[Path], metric: str) -> list[Observation[Candidate]]:
@@ -36,7 +38,7 @@ def earlier_observations(folders: Sequence[Path], metric: str) -> list[Observati
             results = load_results(folder)
             if results.is_ablation:
                 raise InputError(f"{folder}: is an ablation. Give a sweep's folder.")
-            ended = [e for e in results.entries if not e.is_repeat and e.status != "running"]
+            ended = [e for e in results.entries if not e.is_repeat and _has_result(e)]
             if not ended:
                 raise InputError(f"{folder}: no trial of it has ended")
             epochs = ended[0].job["recipe"]["epochs"]

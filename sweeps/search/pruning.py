@@ -9,11 +9,11 @@ KEPT_PER_RUNG = 20
 
 
 def worth_keeping(results: Results) -> set[str]:
-    """The running jobs and, of those stopped at each rung, its front and the next in line.
+    """The jobs that will go on and, of those stopped at a rung, its front and the next in line.
 
     Any other that is promoted after all trains its first epochs again.
     """
-    kept = {entry.id for entry in results.entries if entry.status == "running"}
+    kept = {e.id for e in results.entries if e.status == "running" or e.failure == "machine"}
     waiting = {e.id: e.job["epochs"] for e in results.entries if e.status == "stopped"}
     for rung in set(waiting.values()):
         queue = [one for one in ranked_at(results, rung).items() if waiting.get(one[0]) == rung]

@@ -6,8 +6,7 @@ from helpers import ROOT
 
 from branchsweep import InputError, InputWarning, init_sweep
 from search_space.specs.head import Head
-from sweeps.config.sweep import Resources, SweepConfig, load_sweep
-from sweeps.placement import Placement, place
+from sweeps.config.sweep import SweepConfig, load_sweep
 
 
 def load(tmp_path, text, *overrides):
@@ -63,8 +62,11 @@ def test_set_adds_to_the_default_space_and_resolves_a_database_like_a_path(tmp_p
     assert config.tracking.uri == f"sqlite:///{Path.cwd()}/m.db"
 
 
-def test_init_writes_the_default_space(tmp_path):
-    assert load_sweep(init_sweep(tmp_path / "new.yaml")).space == load(tmp_path, "").space
+def test_init_writes_the_default_space_with_heads_that_a_gpu_can_fuse(tmp_path):
+    written = load_sweep(init_sweep(tmp_path / "new.yaml"))
+    assert written.space == load(tmp_path, "", f"space.width={[*written.space.widths]}").space
+    assert [width / 4 % 8 for width in written.space.widths] == [0, 0, 0]
+    assert (written.rtf_device, load(tmp_path, "").rtf_device) == ("cpu", "auto")
 
 
 def test_a_folder_in_the_environments_tracking_uri_is_refused(tmp_path, monkeypatch):
@@ -90,41 +92,6 @@ def test_shipped_sweep_files_read_and_survive_being_stored(tmp_path):
     for path in [*files, init_sweep(tmp_path / "sweep.yaml")]:
         stored = load_sweep(path).model_dump(mode="json")
         assert SweepConfig.model_validate(stored).model_dump(mode="json") == stored
-
-
-@pytest.mark.parametrize(
-    ("resources", "cores", "gpus", "expected"),
-    [
-        ({}, 2, 0, (2, 1, 0)),
-        ({}, 64, 0, (8, 8, 0)),
-        ({"parallel": 3}, 8, 0, (3, 2, 0)),
-        ({"cpus_per_trial": 4}, 8, 0, (2, 4, 0)),
-        ({}, 16, 2, (2, 8, 1)),
-        ({"parallel": 6}, 16, 2, (6, 2, 0.3333)),
-        ({"gpus_per_trial": 0.5}, 16, 2, (4, 4, 0.5)),
-        ({"gpus_per_trial": 0}, 4, 2, (4, 1, 0)),
-    ],
-)
-def test_cores_and_gpus_are_shared_fairly(resources, cores, gpus, expected):
-    assert place(Resources(**resources), 8, cores, gpus) == Placement(*expected)
-
-
-@pytest.mark.parametrize(
-    ("resources", "gpus"),
-    [
-        ({"gpus_per_trial": 1}, 0),
-        ({"cpus_per_trial": 3}, 0),
-        ({"parallel": 2, "gpus_per_trial": 1}, 1),
-    ],
-)
-def test_resources_that_do_not_exist_are_an_error_and_not_a_wait(resources, gpus):
-    with pytest.raises(InputError, match="resources"):
-        place(Resources(**resources), 8, 2, gpus)
-
-
-def test_more_trials_than_cores_is_allowed_with_a_warning():
-    with pytest.warns(InputWarning, match="take turns"):
-        assert place(Resources(parallel=4), 8, 2, 0) == Placement(4, 1, 0)
 
 
 @pytest.mark.filterwarnings("error")

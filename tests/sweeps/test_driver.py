@@ -1,5 +1,6 @@
 """Whole sweeps on real Ray workers, through the command line."""
 
+import os
 import shutil
 import statistics
 import time
@@ -10,7 +11,7 @@ import psutil
 import pytest
 from helpers import addresses_in, cli, cli_json, traced, write_manifest, write_sweep
 
-from branchsweep import load_analysis, load_results
+from branchsweep import InputWarning, load_analysis, load_results
 from dashboards.tracking.experiments import MlflowClient
 from sweeps.config.sweep import load_sweep
 from sweeps.plans import plan_sweep
@@ -98,7 +99,7 @@ def test_a_sweep_listens_on_loopback_only_and_contacts_nothing_else(finished):
     assert set().union(*used.values()) <= {"127.0.0.1", "::1"}, used
 
 
-def test_ray_starts_no_usage_reporter_and_stays_on_loopback(monkeypatch):
+def test_ray_is_retried_runs_at_our_priority_and_stays_on_loopback(monkeypatch):
     import ray
     from ray._private import services
 
@@ -108,8 +109,23 @@ def test_ray_starts_no_usage_reporter_and_stays_on_loopback(monkeypatch):
         pytest.fail("Ray's API server, which contacts outside addresses, was about to start")
 
     monkeypatch.setattr(services, "start_api_server", refuse)
-    with local_ray(cpus=1, gpus=0, threads=1):
+    get_node, abandoned = services.get_node, []
+
+    def time_out_once(*arguments):
+        if not abandoned:  # Ray's processes are up by now, as they are at a real timeout.
+            abandoned.extend(psutil.Process().children(recursive=True))
+            raise Exception("The current node timed out during startup. This could happen.")
+        return get_node(*arguments)
+
+    monkeypatch.setattr(services, "get_node", time_out_once)
+    before = psutil.Process().children(recursive=True)
+    retried = r"Ray did not start \(The current node timed out during startup\)\. Trying again"
+    with pytest.warns(InputWarning, match=retried), local_ray(cpus=1, gpus=0, threads=1):
+        theirs = [one for one in abandoned if one not in before]
+        left = psutil.wait_procs(theirs, timeout=5)[1]
+        assert theirs and all(one.status() == psutil.STATUS_ZOMBIE for one in left)
         assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+        assert ray.get(ray.remote(lambda: os.nice(0)).remote()) == os.nice(0)
         family = psutil.Process().children(recursive=True)
         peers = {link.raddr.ip for one in family for link in one.net_connections() if link.raddr}
         assert {peer.removeprefix("::ffff:") for peer in peers} <= {"127.0.0.1", "::1"}
@@ -214,20 +230,3 @@ def test_tunes_folders_of_old_trials_go_without_harming_their_workers(tmp_path, 
     assert [entry.status for entry in results.entries] == ["completed"] * 10
     assert names[-1] in left
     assert not left & set(names[:5])
-
-
-def test_trials_are_spread_over_rays_logical_gpus():
-    import ray
-
-    from sweeps.config.sweep import Resources
-    from sweeps.driver.cluster import local_ray
-    from sweeps.placement import place
-
-    placement = place(Resources(), trials=9, cores=4, gpus=2, per_gpu=4)
-    with local_ray(cpus=4, gpus=2, threads=1):
-        request = {"num_cpus": placement.threads, "num_gpus": placement.gpus}
-        worker = ray.remote(**request)(type("Worker", (), {"ids": lambda _: ray.get_gpu_ids()}))
-        workers = [worker.remote() for _ in range(placement.parallel)]
-        held = ray.get([one.ids.remote() for one in workers], timeout=120)
-    assert len({gpu for (gpu,) in held}) == 2
-    assert held.count(held[0]) == 2

@@ -11,9 +11,10 @@ from branchsweep import InputWarning, load_results
 from sweeps.config.sweep import load_sweep
 from sweeps.ledger.store import Ledger
 from sweeps.plans import plan_sweep
-from sweeps.search import coordinator, pruning
+from sweeps.search import coordinator, pruning, slots
 from sweeps.search.promotion import ranked_at
 from sweeps.sweep import run_plan
+from trainers.training.errors import Failure
 
 FRAGILE = """
 import ctypes, os, torch
@@ -42,7 +43,7 @@ register_block("fragile", Fragile)
 
 @pytest.mark.usefixtures("own_blocks")
 def test_plugins_reach_workers_and_each_fault_costs_only_its_trial(tmp_path, monkeypatch):
-    monkeypatch.setattr(coordinator, "MOST_LOSSES", 1)
+    monkeypatch.setattr(slots, "MOST_LOSSES", 1)
     monkeypatch.setattr(coordinator, "FIRST_FAILURES", 9)
     monkeypatch.setenv("TMPDIR", str(tmp_path))  # Too long for Ray's sockets.
     monkeypatch.setattr("tempfile.tempdir", None)
@@ -72,6 +73,8 @@ def test_plugins_reach_workers_and_each_fault_costs_only_its_trial(tmp_path, mon
     assert "worker process died" in trials["crash"]["error"]
     assert trials["raise"]["error"] == "ValueError: my [bold]own error"
     assert trials["memory"]["error"].startswith("out of memory")
+    blamed = [trials[fault]["failure"] for fault in faults]
+    assert blamed == ["machine", "model", "machine", "model", "model", None]
     assert [point["job"] for point in report["front"]] == [trials["none"]["job"]]
     assert "exhausted" in report["ending"]
 
@@ -127,7 +130,7 @@ def test_a_job_fails_only_if_its_workers_keep_dying_at_one_place(tmp_path, monke
         if len(ends) == 3:
             (folder / "checkpoint.pt").touch()
         assert not collect(self, job_id)
-        self.lose(job_id, "it died")
+        self.lose(job_id, Failure("lost", "it died"))
 
     monkeypatch.setattr(coordinator.Coordinator, "collect", lose_workers)
     with pytest.warns(InputWarning, match="trial 1: it died. It goes on"):

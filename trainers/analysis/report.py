@@ -198,6 +198,10 @@ class Analysis(Record):
     errors: Errors | None = None
     left_out: dict[Name, str] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    # What `analyze` ran on. A finalist's analysis has None: its job's attempts record that.
+    device: str | None = None
+    gpu: str | None = None
+    threads: int | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_text(Path(path), self.model_dump_json(indent=2) + "\n")

@@ -8,6 +8,8 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from search_space.inputs.document import Document
 from search_space.inputs.errors import InputError, unknown
 from search_space.inputs.schema import Record
@@ -26,10 +28,11 @@ from trainers.data.parallel import Progress
 from trainers.data.scored import check_part, extract_part, read_part, refuse_bad_rows
 from trainers.data.selection import Findings
 from trainers.data.splits import take_subset
+from trainers.machine.threads import default_threads, using_threads
 from trainers.models.backbone import Backbone
 from trainers.models.folder import load_whole, read_settings
 from trainers.models.recognizer import Recognizer
-from trainers.training.devices import best_device
+from trainers.training.devices import choose_device, describe_device
 from trainers.training.scoring import decode_all
 
 FINALIST_SECONDS = 600.0
@@ -51,6 +54,7 @@ def analyze(
     max_hours: float | None = None,
     allow_commands: bool = False,
     skip_bad_rows: bool = False,
+    device: str | torch.device = "auto",
     progress: Progress = lambda done, total: None,
 ) -> Analysis:
     """Analyse the model in a folder on a corpus, which is a path or a mapping as in a sweep file.
@@ -61,7 +65,7 @@ def analyze(
     chosen = _choose([only] if isinstance(only, str) else only, alignments, tier, seconds)
     keys = dict(corpus) if isinstance(corpus, Mapping) else {"path": Path(corpus)}
     source, findings = Document("corpus", keys).validate(Source), Findings()
-    whole = load_whole(Path(model)).to(best_device())
+    whole = load_whole(Path(model)).to(choose_device(device))
     spec, lengths = whole.architecture, seconds or LENGTHS_SECONDS
     if "speed" in chosen:
         check_lengths(whole, lengths)
@@ -88,7 +92,9 @@ def analyze(
         as_run = without_attention(whole, removed_in(spec, spec.mode))
         plan["probe"] = partial(measure_probe, as_run, targets, findings)
     plan |= {name: NOT_ASKED for name in NAMES if name not in chosen}
-    return _run(plan, whole, examples, len(listed.utterances), findings, progress)
+    with using_threads(default_threads(whole.device)):
+        analysis = _run(plan, whole, examples, len(listed.utterances), findings, progress)
+        return analysis.model_copy(update=describe_device(whole.device))
 
 
 def analyze_finalist(

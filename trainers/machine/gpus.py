@@ -4,18 +4,25 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from search_space.inputs.errors import InputError, warn
 from trainers.cores import usable_cores
+from trainers.machine.device_names import gpu_index
 from trainers.machine.smi import Driver, query_driver
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+GPU_THREADS = (
+    4  # The most for a training on a GPU: one launches kernels, and the rest make batches.
+)
 _KERNEL = [sys.executable, "-P", str(Path(__file__).with_name("kernel.py"))]
 _ANSWER_SECONDS = 180  # Importing torch from a network file system can take a minute.
 _LEAST_FREE_BYTES = 2**29  # Beside a CUDA context.
+_ASK_FOR_CPU = "give --device cpu, which wins over resources.device and resources.gpus_per_trial"
 _CURES = {
     "no kernel image": "Install a torch that is built for this GPU",
     "too old": "Update the driver, or install a torch that is built for an older CUDA",
@@ -68,20 +75,23 @@ def list_gpus(driver: Driver) -> list[Gpu]:
         problem = f"CUDA finds no such GPU. Check {VISIBLE}={os.environ[VISIBLE]}"
     else:
         problem = "CUDA does not find it, though nvidia-smi does"
-    return [
-        Gpu(index, one, problem=problem if index >= count else None)
-        for index, one in enumerate(ids)
-    ]
+    gpus = (Gpu(n, one, problem=problem if n >= count else None) for n, one in enumerate(ids))
+    return [_as_listed(gpu, driver) for gpu in gpus]
 
 
-def with_result(gpu: Gpu, result: dict[str, Any], driver: Driver) -> Gpu:
-    """Add what `run_kernel` found, and what the driver says of the same GPU."""
-    gpu = replace(gpu, **result)
+def _as_listed(gpu: Gpu, driver: Driver) -> Gpu:
+    """Add what the driver says of the same GPU."""
     # CUDA numbers GPUs by speed and the driver by bus, so a number serves only without a UUID.
     key = gpu.uuid or gpu.id
     for one in driver.gpus:
         if one.index == key or one.uuid.startswith(key):
-            gpu = replace(gpu, name=gpu.name or one.name, exclusive=one.exclusive)
+            return replace(gpu, name=one.name, exclusive=one.exclusive)
+    return gpu
+
+
+def with_result(gpu: Gpu, result: dict[str, Any], driver: Driver) -> Gpu:
+    """Add what `run_kernel` found, and judge whether the GPU can be used."""
+    gpu = _as_listed(replace(gpu, **result), driver)
     if gpu.problem:
         cures = (cure for sign, cure in _CURES.items() if sign in gpu.problem)
         return replace(gpu, problem=". ".join([gpu.problem, *cures]))
@@ -94,20 +104,49 @@ def describe_memory(gpu: Gpu) -> str:
     return f"{gpu.free_bytes / 2**30:.1f} of {gpu.total_bytes / 2**30:.1f} GiB free"
 
 
-def probe_gpus(driver: Driver | None = None) -> list[Gpu]:
-    """Try a kernel on each visible GPU, and read its free memory.
+def named_gpus(gpus: Sequence[Gpu], device: str) -> list[Gpu]:
+    """Keep those that a device's name allows. Refuse a number that none has."""
+    if device == "cpu":
+        return []
+    if (index := gpu_index(device)) is None:
+        return list(gpus)
+    if index >= len(gpus):
+        seen = f"only {', '.join(f'cuda:{gpu.index}' for gpu in gpus)}" if gpus else "no GPU"
+        raise InputError(f"device {device}: torch sees {seen}. Choose another.")
+    return [gpus[index]]
+
+
+def usable_gpus(gpus: Sequence[Gpu], device: str, cure: str = _ASK_FOR_CPU) -> list[Gpu]:
+    """Keep those that work, and warn of the rest. Only the device `auto` or `cpu` may get none."""
+    usable = [gpu for gpu in gpus if not gpu.problem]
+    if not usable and device.startswith("cuda"):
+        causes = "; ".join(f"{gpu.label}: {gpu.problem}" for gpu in gpus) or "torch sees none"
+        raise InputError(
+            f"a GPU is asked for, but none can be used ({causes}). See `branchsweep doctor`, or "
+            f"{cure}."
+        )
+    for gpu in gpus:
+        if gpu.problem:
+            warn(f"{gpu.label} is left out: {gpu.problem}." + " Using the CPU." * (not usable))
+    return usable
+
+
+def probe_gpus(device: str = "auto") -> list[Gpu]:
+    """Try a kernel on each visible GPU that the device's name allows, and read its free memory.
 
     Each gets a process of its own, which has ended when this returns. So no CUDA context is left
     to hold memory or an exclusive GPU, and one that hangs or crashes hides no other. Without GPUs
     no process is started.
     """
-    driver = driver or query_driver()
+    if device == "cpu":
+        return []
+    driver = query_driver()
 
     def probe(gpu: Gpu) -> Gpu:
         return with_result(gpu, {} if gpu.problem else _run_kernel_apart(gpu.id), driver)
 
     with ThreadPoolExecutor(usable_cores()) as pool:
-        return list(pool.map(probe, list_gpus(driver)))
+        return list(pool.map(probe, named_gpus(list_gpus(driver), device)))
 
 
 def _run_kernel_apart(gpu_id: str) -> dict[str, Any]:

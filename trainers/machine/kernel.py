@@ -10,26 +10,37 @@ from typing import Any
 import torch
 
 
+def _cause(error: Exception) -> str:
+    line = (str(error).strip() or repr(error)).splitlines()[0]
+    return line.partition(" Please ")[0].rstrip(".")
+
+
+def describe_gpu(index: int) -> dict[str, Any]:
+    """Return what CUDA knows of the GPU without taking a context, or else the `problem`."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Pages of what an error says in a line.
+            gpu = torch.cuda.get_device_properties(index)
+    except Exception as error:  # A build without CUDA raises AssertionError.
+        return {"problem": _cause(error)}
+    return {"name": gpu.name, "uuid": f"GPU-{gpu.uuid}", "capability": f"{gpu.major}.{gpu.minor}"}
+
+
 def run_kernel(index: int) -> dict[str, Any]:
-    """Return what is known of the GPU, with the `problem` if it cannot compute.
+    """Describe the GPU, with its free memory if it can compute, and else with the `problem`.
 
     Nothing less proves it: torch counts GPUs whose driver is too old, and starts on those that it
     has no kernels for. This process keeps a CUDA context on the GPU.
     """
-    found: dict[str, Any] = {}
+    if "problem" in (found := describe_gpu(index)):
+        return found
     try:
-        with warnings.catch_warnings(action="ignore"):  # Pages of what the error says in a line.
-            card = torch.cuda.get_device_properties(index)
-            found |= {"name": card.name, "uuid": f"GPU-{card.uuid}"}
-            found["capability"] = f"{card.major}.{card.minor}"
-            ones = torch.ones(64, 64, device=torch.device("cuda", index))
-            if (total := (ones @ ones).sum().item()) != 64**3:
-                raise RuntimeError(f"a product of matrices gave {total:g} for {64**3}")
-            found["free_bytes"], found["total_bytes"] = torch.cuda.mem_get_info(index)
-    except Exception as error:  # A build without CUDA raises AssertionError.
-        line = (str(error).strip() or repr(error)).splitlines()[0]
-        found["problem"] = line.partition(" Please ")[0].rstrip(".")
-    return found
+        ones = torch.ones(64, 64, device=torch.device("cuda", index))
+        if (total := (ones @ ones).sum().item()) != 64**3:
+            return found | {"problem": f"a product of matrices gave {total:g} for {64**3}"}
+        free, whole = torch.cuda.mem_get_info(index)
+    except RuntimeError as error:
+        return found | {"problem": _cause(error)}
+    return found | {"free_bytes": free, "total_bytes": whole}
 
 
 if __name__ == "__main__":

@@ -1,5 +1,18 @@
 """Ways in which training fails. No torch, so that the command line can name them."""
 
+from typing import Literal, NamedTuple
+
+# `broken`: no job could run on the device. `gpu_taken`, `memory_taken`: other processes left too
+# little of the GPU, or of the host's memory. `lost`: the worker died or hung, for whatever reason.
+FailureKind = Literal["broken", "gpu_taken", "memory_taken", "lost"]
+
+
+class Failure(NamedTuple):
+    """How a machine failed a job. It says nothing about the model."""
+
+    kind: FailureKind
+    cause: str
+
 
 class DivergedError(RuntimeError):
     """The loss or its gradient stopped being finite."""

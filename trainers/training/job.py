@@ -78,6 +78,7 @@ class Outcome(Frozen):
     # Of a confirmation or an ablation: by split (`dev`, `test/NAME`), then by mode.
     counts: dict[str, dict[Mode, Counts]] = Field(default_factory=dict)
     error: str | None = None
+    machine_failed: bool = False  # Then the error is no result, and the job is owed another try.
 
     def ends(self, epochs: int) -> bool:
         """Whether it is the end of a job with this budget, and not of an earlier, shorter one."""
@@ -93,3 +94,7 @@ class Outcome(Frozen):
 
     def publish(self, folder: Path) -> None:
         write_text(folder / "outcome.json", self.model_dump_json())
+
+    @staticmethod
+    def withdraw(folder: Path) -> None:
+        (folder / "outcome.json").unlink(missing_ok=True)

@@ -25,3 +25,10 @@ def refuse_several_processes(command: str) -> None:
             f"torchrun started {size} processes, but only `train` can share its work among them. "
             f"Run `{command}` without torchrun. A sweep uses every GPU by itself."
         )
+
+
+def too_few_gpus(count: int) -> InputError:
+    return InputError(
+        f"torchrun started more processes than this machine has GPUs ({count}). Lower "
+        "--nproc-per-node, or set resources.gpus_per_trial=0 to train on CPUs."
+    )

@@ -17,7 +17,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from search_space.inputs.errors import InputError
-from trainers.training.launch import current_launch
+from trainers.training.launch import current_launch, too_few_gpus
 
 Value = TypeVar("Value")
 
@@ -130,9 +130,6 @@ def join_team(device: torch.device) -> tuple[Team, torch.device]:
         return team, device
     with team.agreeing():
         if local_rank >= (count := torch.cuda.device_count()):
-            raise InputError(
-                f"torchrun started more processes than this machine has GPUs ({count}). Lower "
-                "--nproc-per-node, or set resources.gpus_per_trial=0 to train on CPUs."
-            )
+            raise too_few_gpus(count)
     torch.cuda.set_device(local_rank)
     return replace(team, devices=dist.new_group(backend="nccl")), torch.device("cuda", local_rank)
