@@ -36,6 +36,7 @@ from trainers.training.descent import Descent
 from trainers.training.job import Job
 from trainers.training.oversight import Oversight
 from trainers.training.run import run_job
+from trainers.training.timing import step_seconds
 from trainers.training.trainer import Trainer
 
 
@@ -108,13 +109,6 @@ def _trainer_for(contender: str, case: Case) -> Any:
     return partial(EspnetTrainer, case) if contender == "espnet" else Trainer
 
 
-def _step_seconds(trainer: Trainer, batches: list[list[int]]) -> float:
-    trainer._augment_rng.manual_seed(0)  # The same shapes in every turn.
-    started = time.perf_counter()
-    torch.stack([trainer.step(batch, lr=1e-4) for batch in batches]).tolist()
-    return (time.perf_counter() - started) / len(batches)
-
-
 def measure_steps(case: Case, setting: Setting) -> dict[str, Any]:
     """The contenders take turns. The first turn, which meets each shape, is not counted."""
     trainers = {}
@@ -124,7 +118,7 @@ def measure_steps(case: Case, setting: Setting) -> dict[str, Any]:
         trainers[name] = build(job, data, setting.device, cuda_graphs=name == "ours")
     batches = make_batches(data.train, case.batch_seconds, np.random.default_rng(0))[:20]
     turns = [
-        {name: _step_seconds(trainer, batches) for name, trainer in trainers.items()}
+        {name: step_seconds(trainer, batches, 1e-4) for name, trainer in trainers.items()}
         for _ in range(2 if setting.brief else 4)
     ][1:]
     row: dict[str, Any] = case._asdict() | {"graphs": bool(trainers["ours"].graphs)}

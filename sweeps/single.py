@@ -78,7 +78,8 @@ def train_one(
             if log:
                 log(Outcome(curve=tuple(curve)))
 
-        outcome = run_job(job, data, folder, device, report, oversight, team)
+        graphs = config.resources.cuda_graphs
+        outcome = run_job(job, data, folder, device, report, oversight, team, cuda_graphs=graphs)
         if log:
             log(outcome)
         return outcome

@@ -132,6 +132,7 @@ def _train(job: str, folder: Path, orders: Orders) -> None:
                 pulse,
                 lambda damage: tune.report({"incident": damage}),
             ),
+            cuda_graphs=orders.resources.cuda_graphs,
         )
 
 

@@ -52,9 +52,9 @@ class Plan(ABC):
         return choose_device("auto" if self.placement.gpus else "cpu")
 
     def training_seconds(self, architecture: Architecture) -> float:
-        job = self.config.job(architecture, "search")
+        job, graphs = self.config.job(architecture, "search"), self.config.resources.cuda_graphs
         with using_threads(self.placement.threads):
-            return estimate_seconds(job, self.data, self._training_device)
+            return estimate_seconds(job, self.data, self._training_device, cuda_graphs=graphs)
 
     def measure_times(self, architectures: Sequence[Architecture]) -> list[float]:
         if not self.timer:

@@ -138,6 +138,6 @@ def test_pretraining_lowers_its_loss(device, stem):
     trainer = Pretrainer(spec, Pretraining(), data.train, job.recipe, 0, device)
     losses = []
     for _ in range(20):
-        trainer._augment_rng.manual_seed(0)  # The same frames are hidden each time.
+        trainer.augment_rng.manual_seed(0)  # The same frames are hidden each time.
         losses.append(trainer.step([0], lr=3e-3)[0].item())
     assert losses[-1] < 0.9 * losses[0]

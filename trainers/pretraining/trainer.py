@@ -50,7 +50,7 @@ class Pretrainer(Loop[Wav2vec2, PretrainingEpoch]):
 
     def step(self, batch: list[int], lr: float) -> Tensor:
         """Return the loss, the gradient's norm, and then `Losses`, flattened."""
-        model, settings, rng = self.model, self.settings, self._augment_rng
+        model, settings, rng = self.model, self.settings, self.augment_rng
         features, steps = self.feed(batch)
         counts = torch.tensor([model.architecture.frames(length) for length in steps.tolist()])
         masked = mask_spans(counts, self.span, settings.mask_share, rng)

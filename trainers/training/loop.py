@@ -79,7 +79,7 @@ class Loop(ABC, Generic[Model, Summary]):
         self._most_parts = 1  # That a batch has been taken in.
         self.curve: list[Summary] = []
         self._average = WeightSum()  # Of the finished epochs that count towards the final model.
-        self._augment_rng = torch.Generator()
+        self.augment_rng = torch.Generator()
         self._progress: _Progress | None = None
         self._resumed: dict[str, Any] | None = None  # Of a checkpoint from within an epoch.
         self._checkpoint: Path | None = None
@@ -141,7 +141,7 @@ class Loop(ABC, Generic[Model, Summary]):
         recipe, epoch, began = self.recipe, len(self.curve), time.perf_counter()
         rng = np.random.default_rng([self.seed, epoch])
         # Masks have their own stream, so that they are the same for every architecture.
-        self._augment_rng.manual_seed(int(rng.integers(2**62)))
+        self.augment_rng.manual_seed(int(rng.integers(2**62)))
         torch.manual_seed(int(rng.integers(2**62)))
         batches = self._draw_batches(epoch, rng)
         self.model.train()
@@ -150,7 +150,7 @@ class Loop(ABC, Generic[Model, Summary]):
         if resumed := self._resumed:
             self._resumed, progress.began = None, began - resumed["seconds"]
             progress.batches, progress.totals = resumed["batches"], resumed["totals"].to(totals)
-            self._augment_rng.set_state(resumed["augment_rng"])
+            self.augment_rng.set_state(resumed["augment_rng"])
             torch.set_rng_state(resumed["rng"])
             if "cuda_rng" in resumed and self.model.device.type == "cuda":
                 torch.cuda.set_rng_state(resumed["cuda_rng"], self.model.device)
@@ -239,7 +239,7 @@ class Loop(ABC, Generic[Model, Summary]):
                 "batches": progress.batches,
                 "totals": progress.totals,
                 "seconds": time.perf_counter() - progress.began,
-                "augment_rng": self._augment_rng.get_state(),
+                "augment_rng": self.augment_rng.get_state(),
                 "rng": torch.get_rng_state(),
             }
             if self.model.device.type == "cuda":

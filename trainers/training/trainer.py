@@ -86,7 +86,7 @@ class Trainer(Loop[Recognizer, Epoch]):
         if (size := self._draw_size(batch, steps.tolist())) != features.shape[1]:
             stretched = stretch(features, steps[own], size)
             features, steps = stretched, steps * size // features.shape[1]
-        features = spec_augment(features, steps, spec=masks, rng=self._augment_rng, rows=own)
+        features = spec_augment(features, steps, spec=masks, rng=self.augment_rng, rows=own)
         lengths, targets = steps[own], [self.targets[index] for index in batch[own]]
         # The losses want their lengths on the host, so they are worked out there.
         counts = torch.tensor([self._frames(length) for length in lengths.tolist()])
@@ -120,7 +120,7 @@ class Trainer(Loop[Recognizer, Epoch]):
 
     def _draw_size(self, batch: list[int], steps: list[int]) -> int:
         """The length to stretch the whole batch to. It stays as it is if a target would not fit."""
-        draw, longest = float(torch.rand((), generator=self._augment_rng)), max(steps)
+        draw, longest = float(torch.rand((), generator=self.augment_rng)), max(steps)
         grid = round(_GRID_SECONDS * self.job.architecture.frontend.steps_per_second) or 1
         reach, per_frame = self.recipe.stretch * longest, self.model.head.spec.outputs_per_frame
         sizes = range(math.ceil((longest - reach) / grid) * grid, int(longest + reach) + 1, grid)
