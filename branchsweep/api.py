@@ -8,7 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from branchsweep.cli.output import err, print_device, progress_bar
-from branchsweep.cli.progress import SweepProgress, print_epoch, print_pretraining_epoch
+from branchsweep.cli.progress import (
+    SweepProgress,
+    print_epoch,
+    print_pilot_epoch,
+    print_pretraining_epoch,
+)
 from branchsweep.cli.views import print_plan
 from search_space.inputs.errors import FieldError, InputError, InputWarning, warn
 from search_space.specs.architecture import Architecture
@@ -50,9 +55,16 @@ def _checked_store(config: SweepConfig) -> str | None:
 
 
 def check_sweep(
-    file_or_mapping: SweepSource, *, overrides: Sequence[str] = (), device: str | None = None
+    file_or_mapping: SweepSource,
+    *,
+    overrides: Sequence[str] = (),
+    device: str | None = None,
+    pilot: bool = False,
 ) -> dict[str, Any]:
-    """Validate a sweep, and describe its data, its space and how long it should take."""
+    """Validate a sweep, and describe its data, its space and how long it should take.
+
+    With `pilot`, also train a model briefly, to see whether the recipe will tell designs apart.
+    """
     config = load_sweep(file_or_mapping, _with_device(overrides, device))
     _checked_store(config)
     require_torch()
@@ -60,7 +72,8 @@ def check_sweep(
 
     with progress_bar(_FEATURES) as progress:
         plan = plan_sweep(config, progress)
-    return plan.summary() | plan.estimate()
+    report = plan.summary() | plan.estimate()
+    return report | ({"pilot": plan.pilot(print_pilot_epoch)} if pilot else {})
 
 
 def run_sweep(

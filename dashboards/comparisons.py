@@ -33,14 +33,14 @@ def advice(row: Comparison) -> str:
     if row.delta is None:
         return "too few trainings finished"
     if row.detectable is None:
-        return ""
+        return "neither model has learned" * (row.verdict == "unclear" and not row.learned)
     cure = f"needs about {row.seeds_needed} seeds" if row.seeds_needed else "seeds alone won't do"
     return f"could detect {100 * row.detectable:.1f}; {cure}"
 
 
 def cells(results: Results, split: str) -> tuple[list[str], list[list[str]]]:
     """The header and the rows for one split, with the baseline first."""
-    metric, rows = results.objectives[0], []
+    metric, rows = results.decided_by, []
     header = ["Variant", "GFLOPs", "Seeds", metric.upper(), "Difference (95%)", "Verdict"]
     for point in (point for point in results.confirmed if point.baseline):
         name = f"{point.variant}" + f" ({point.mode})" * (point.mode != "full")
@@ -100,10 +100,12 @@ def comparison_table(results: Results, format: TableFormat = "markdown") -> str:
         state = f"is {results.status}" if results.is_ablation else "is a sweep"
         raise InputError(f"{results.folder}: {state}. Tables are of finished ablations.")
     if format == "csv":
-        warnings = {"caveats": " ".join(caveats(results.facts))}
+        warnings = {"caveats": " ".join([*results.cautions, *caveats(results.facts)])}
         rows = [asdict(row) | warnings for row in results.compared]
         return to_csv(rows, [*COMPARISON_COLUMNS, "caveats"])
     write, comment = (_markdown, "") if format == "markdown" else (_latex, "% ")
-    metric = results.objectives[0].upper()
+    metric = results.decided_by.upper()
+    cautions = "".join(f"{comment}{caution}\n" for caution in results.cautions)
     tables = (write(f"{split} {metric}", *cells(results, split)) for split in splits_of(results))
-    return "\n".join([*tables, "".join(f"{comment}{note}\n" for note in notes(results))])
+    ending = "".join(f"{comment}{note}\n" for note in notes(results))
+    return "\n".join(filter(None, [cautions, *tables, ending]))

@@ -11,7 +11,7 @@ from sweeps.ledger.results import Results
 
 def compare(point: Point, baseline: Point, results: Results) -> str:
     """Such as `WER 1.2 points lower, at 0.45 times the GFLOPs`."""
-    error, cost = results.objectives[:2]
+    error, cost = results.criteria[:2]
     gap = 100 * (getattr(point, error) - getattr(baseline, error))
     ratio = getattr(point, cost) / getattr(baseline, cost)
     difference = f"{error.upper()} {abs(gap):.1f} points {'higher' if gap > 0 else 'lower'}"
@@ -22,7 +22,9 @@ def compare(point: Point, baseline: Point, results: Results) -> str:
 
 
 def rate_with_interval(rates: Mapping[str, Any], error: str) -> str:
-    """Such as `21.0% (15.2-27.9)`."""
+    """Such as `21.0% (15.2-27.9)`, or the rate alone if it has no interval."""
+    if rates.get(f"{error}_low") is None:
+        return f"{rates[error]:.1%}"
     low, high = (100 * rates[f"{error}_{end}"] for end in ("low", "high"))
     return f"{rates[error]:.1%} ({low:.1f}-{high:.1f})"
 
@@ -40,16 +42,20 @@ def describe_status(results: Results) -> str:
 
 
 def describe_point(point: Point, results: Results) -> str:
-    error, *costs = results.objectives
+    error, *costs = results.criteria
     rates = f"{getattr(point, error):.1%} after {len(point.entry.outcome.curve)} epochs"
     if point.repeats:
-        tests = (f", {name} {rate_with_interval(one, error)}" for name, one in point.tests.items())
-        rates = rate_with_interval(point.front_row(), error) + "".join(tests)
+        rates = rate_with_interval(point.front_row(), error)
+    rates += "".join(f", {name} {rate_with_interval(t, error)}" for name, t in point.tests.items())
+    if (objective := results.objectives[0]) != error:
+        rates += f"; dev {objective.upper()} {getattr(point, objective):.1%}"
     known = {name: cost for name in (*costs, "params") if (cost := getattr(point, name))}
     return f"Dev {error.upper()} {rates}; {describe_costs(known)}"
 
 
 def describe_certainty(pick: Point, results: Results) -> str:
+    if results.learning.is_noise:
+        return "Not confirmed: no model has learned."
     if not pick.repeats:
         return "Not confirmed: this is one seed, and the best of many is partly luck."
     text = f"{pick.seeds} fresh seeds, 95% intervals. Dev steered the choice. "
@@ -69,6 +75,8 @@ def describe_unconfirmed(results: Results) -> str:
 def describe_verdicts(results: Results) -> str:
     if not results.compared:
         return "The comparisons come when every training has ended."
+    if results.learning.is_noise:
+        return "There is no verdict, since no model has learned."
     rows = [row for row in results.compared if row.split == "dev"]
     return "Against the baseline, on dev. " + " ".join(
         f"{verdict.title()}: {'; '.join(names)}."

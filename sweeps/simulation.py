@@ -12,9 +12,11 @@ from sweeps.config.sweep import SweepConfig
 from sweeps.ledger.store import Entry, Ledger
 from sweeps.search.coordinator import AnySchedule, Coordinator, Observer, Timer
 from sweeps.search.observations import earlier_observations
+from sweeps.search.pacing import Pace
 from sweeps.search.schedule import Schedule
 from sweeps.search.slots import Slot
 from sweeps.search.variants import AblationSchedule, size_variants
+from sweeps.stats.chance import Chance
 from trainers.training.errors import Failure
 from trainers.training.job import Job, Outcome
 
@@ -32,10 +34,13 @@ def simulate_sweep(
     slots: Sequence[Slot] = (),
     fail: Callable[[Job, Slot], Failure | None] = lambda job, slot: None,
     retry_failed: bool = False,
+    chance: Chance | None = None,
+    pace: Pace | None = None,
 ) -> None:
     """`train` gives a job's outcome at its budget, and the curve's seconds move the clock.
 
     `fail` says how the machine fails a job in a slot, if it does. By default each slot is a device.
+    Without `chance`, the sweep is like one from before that was recorded.
     """
     slots = slots or [Slot(f"cuda:{index}") for index in range(config.resources.parallel or 1)]
     ledger, parallel, now = Ledger(folder), len(slots), 0.0
@@ -44,11 +49,12 @@ def simulate_sweep(
     )
     prices = Prices(config.limits, config.audio_seconds, (0, 0.01, 0, 0) if timer else ())
     earlier = earlier_observations(config.search.warm_start, config.objectives[0])
-    schedule: AnySchedule = Schedule(config, survey, prices, earlier)
+    schedule: AnySchedule = Schedule(config, survey, prices, earlier, pace)
     if config.ablation:
         schedule = AblationSchedule(config, size_variants(config, tokens, prices), prices)
     with ledger.driving():
         facts = ledger.read()[0] or {"sweep_id": folder.name, "created": 1.7e9, "seconds": 0.0}
+        facts |= {"chance": chance._asdict()} if chance else {}
         facts |= {"config": config.model_dump(mode="json"), "ending": None}
         facts |= {"data": {"tests": {name: {} for name in config.data.test}}}
         facts |= {"baselines": {one.architecture.id: one.name for one in config.baselines}}

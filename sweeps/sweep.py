@@ -56,6 +56,7 @@ def run_plan(
                 lambda: time.monotonic() - started,
                 observers,
                 plan.measure_times if config.measures_time else None,
+                plan.score_on_test,
                 retry_failed=retry_failed,
             )
             if coordinator.has_work():
@@ -95,6 +96,12 @@ def _open(ledger: Ledger, plan: Plan) -> dict[str, Any]:
                 + "\n  ".join(changes)
                 + "\nUndo the change to go on with it, or start a new sweep with another --out."
             )
+    steers_by_loss = plan.config.search.steer_by == "dev_loss"
+    if steers_by_loss and any(not e.dev_loss for one in entries for e in one.outcome.curve):
+        raise InputError(
+            f"search.steer_by: {ledger.folder} holds trials whose dev loss was not recorded. "
+            "Choose another measure, or start a new sweep with another --out."
+        )
     summary = plan.summary()
     plugins = [digest(path.read_bytes().hex()) for path in plan.config.plugins]
     if entries and plugins != facts["plugins"]:
@@ -118,6 +125,7 @@ def _open(ledger: Ledger, plan: Plan) -> dict[str, Any]:
     current |= {"tests": plan.data.test_fingerprint}
     if not entries:
         current |= {"rtf_weights": plan.prices.rtf_weights, "seconds": 0.0}
+        current["chance"] = plan.chance._asdict()
     summary["baselines"] = facts.get("baselines", {}) | summary["baselines"]
     facts |= current | summary | {"plugins": plugins}
     ledger.note(facts)

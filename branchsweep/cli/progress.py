@@ -24,8 +24,13 @@ def _time_left(seconds: float, done: int, epochs: int) -> str:
 
 def print_epoch(curve: Sequence[Epoch], mode: Mode, epochs: int) -> None:
     last, done = curve[-1], len(curve)
-    wer, left = percent(last.dev[mode].wer), _time_left(last.seconds, done, epochs)
-    err.print(f"Epoch {done}/{epochs}: loss {last.loss:.3f}, dev WER {wer}{left}")
+    rates = f"dev WER {percent(last.dev[mode].wer)}, CER {percent(last.dev[mode].cer)}"
+    left = _time_left(last.seconds, done, epochs)
+    err.print(f"Epoch {done}/{epochs}: loss {last.loss:.3f}, {rates}{left}")
+
+
+def print_pilot_epoch(curve: Sequence[Epoch]) -> None:
+    err.print(f"The pilot has ended epoch {len(curve)}, after {duration(curve[-1].seconds)}")
 
 
 def print_pretraining_epoch(curve: Sequence[PretrainingEpoch], settings: Pretraining) -> None:
@@ -100,7 +105,7 @@ def _describe(entry: Entry, results: Results) -> str:
     label = _label(entry, results)
     if entry.outcome.error:
         return f"{label}: failed: {entry.outcome.error}"
-    error = results.objectives[0]
+    error = results.decided_by
     scores = [
         f"{'' if point.mode == 'full' else point.mode + ' '}{error.upper()} "
         f"{percent(getattr(point, error))} at {point.gflops:#.3g} GFLOPs"
@@ -111,7 +116,7 @@ def _describe(entry: Entry, results: Results) -> str:
 
 
 def _front_in_brief(results: Results) -> str:
-    error, cost = results.objectives[:2]
+    error, cost = results.criteria[:2]
     pairs = [
         f"{percent(getattr(point, error))} at {getattr(point, cost):.3g}"
         for point in results.front_points
@@ -127,7 +132,9 @@ def _panel(results: Results) -> RenderableType:
         if entry.status == "running":
             curve = entry.outcome.curve
             state = f"epoch {len(curve)}/{entry.job['epochs']}" if curve else "starting"
-            wer = f", dev WER {percent(curve[-1].dev['full'].wer)}" if curve else ""
-            lines.append(f"{_label(entry, results)}: {state}{wer}")
+            if curve:
+                rate = curve[-1].measure(results.decided_by)["full"]
+                state += f", dev {results.decided_by.upper()} {percent(rate)}"
+            lines.append(f"{_label(entry, results)}: {state}")
     status, spent, left = _describe_progress(results)
     return Group(*lines, ProgressBar(spent + left, spent * (left > 0), width=40), f"  {status}")

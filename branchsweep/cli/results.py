@@ -23,7 +23,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """List a sweep's trials and its front, also while it runs."""
-    from branchsweep.cli.views import points_table, print_findings
+    from branchsweep.cli.views import points_table, print_cautions, print_findings
     from dashboards.phrases import describe_status
     from dashboards.tables import to_csv
     from sweeps.ledger.results import TRIAL_COLUMNS, load_results
@@ -39,6 +39,7 @@ def show(
         ]
         print(to_csv(rows, TRIAL_COLUMNS), end="")
     else:
+        print_cautions(results, out)
         out.print(f"{describe_status(results)}\n")
         points, title = results.points[-_LISTED_ROWS:], "Trainings (* is on the front)"
         out.print(points_table(results, points, title, listing=True))
@@ -81,8 +82,14 @@ def best(
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """Pick the lowest WER within limits, and write its architecture file or its model."""
-    from branchsweep.cli.views import print_pick, print_scaled, print_unconfirmed, print_written
+    """Pick the lowest error within limits, and write its architecture file or its model."""
+    from branchsweep.cli.views import (
+        print_cautions,
+        print_pick,
+        print_scaled,
+        print_unconfirmed,
+        print_written,
+    )
     from search_space.spaces.targets import Target
     from sweeps.ledger.results import load_results
     from sweeps.ledger.scaled import Scaled
@@ -101,6 +108,9 @@ def best(
     if any(limit is not None for limit in limits) if trial is not None else mode:
         raise InputError("give either limits, or --trial and perhaps its --mode")
     point = results.best(*limits) if trial is None else results.point(trial, mode or "full")
+    print_cautions(results, err if as_json else out)
+    judged: dict[str, object] = {"learned": results.learned, "cautions": results.cautions}
+    judged |= {"decided_by": results.decided_by}
     if point.entry.status == "stopped":
         err.print(f"Trial {trial} was stopped after epoch {point.entry.job['epochs']}.")
     elif results.status != "finished" and trial is None:
@@ -114,12 +124,13 @@ def best(
     rivals = results.scored if point in results.scored else []  # Others would not compare.
     baselines = [other for other in rivals if other.baseline and other != point]
     if as_json and scaled:
-        return print_json(scaled.report())
+        return print_json(scaled.report() | judged)
     if as_json:
         others = {"baselines": baselines, "ties": results.ties(point)}
         rows = {key: [one.front_row() for one in points] for key, points in others.items()}
         weights = {"model": asdict(saved)} if saved else {}
-        return print_json(point.front_row() | {"architecture": point.spec} | rows | weights)
+        pick = point.front_row() | {"architecture": point.spec}
+        return print_json(pick | rows | weights | judged)
     print_pick(results, point, baselines, "Proxy" if scaled else "Architecture", out)
     if scaled:
         print_scaled(scaled, out)

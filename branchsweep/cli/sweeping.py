@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from branchsweep.cli.output import AsJson, Device, Overrides, duration, err, out, print_json
+from branchsweep.cli.output import AsJson, Device, Overrides, err, out, print_json
 
 SweepFile = Annotated[Path, typer.Argument(metavar="SWEEP.yaml", show_default=False)]
 Out = Annotated[
@@ -42,19 +42,24 @@ def init(
 
 
 def check(
-    file: SweepFile, overrides: Overrides = None, device: Device = None, as_json: AsJson = False
+    file: SweepFile,
+    overrides: Overrides = None,
+    device: Device = None,
+    as_json: AsJson = False,
+    pilot: Annotated[
+        bool, typer.Option("--pilot", help="Also train one model briefly, and judge the recipe.")
+    ] = False,
 ) -> None:
     """Validate a sweep, and report its data, its space and how long it should take."""
     from branchsweep.api import check_sweep
-    from branchsweep.cli.views import print_plan
+    from branchsweep.cli.views import print_estimate, print_pilot, print_plan
 
-    report = check_sweep(file, overrides=overrides or (), device=device)
+    report = check_sweep(file, overrides=overrides or (), device=device, pilot=pilot)
     if as_json:
         return print_json(report)
     print_plan(report, out)
-    work = f"{report['trials'] or 'as many as fit'} trial(s) of up to {report['epochs']} epoch(s)"
-    work += ", with confirmation" * bool(report["confirmation_seeds"])
-    return out.print(f"{'Time':<8}roughly {duration(report['estimated_seconds'])} for {work}")
+    print_estimate(report, out)
+    return print_pilot(report["pilot"], out) if pilot else None
 
 
 def run(
@@ -69,14 +74,16 @@ def run(
 ) -> None:
     """Start, resume or extend a sweep or an ablation."""
     from branchsweep.api import run_sweep
-    from branchsweep.cli.views import print_findings, print_next_steps
+    from branchsweep.cli.views import print_cautions, print_findings, print_next_steps
     from dashboards.phrases import describe_status
 
     results = run_sweep(
         file, folder, overrides=overrides or (), device=device, retry_failed=retry_failed
     )
     console = err if as_json else out
-    console.print(f"\n{describe_status(results)}\n")
+    console.print()
+    print_cautions(results, console)
+    console.print(f"{describe_status(results)}\n")
     print_findings(results, console)
     if as_json:
         print_json(results.report())

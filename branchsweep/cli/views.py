@@ -1,5 +1,6 @@
 """How plans and results look in a terminal."""
 
+import math
 import shlex
 from collections.abc import Sequence
 from itertools import chain, count
@@ -68,20 +69,52 @@ def print_plan(summary: dict[str, Any], console: Console) -> None:
         rows += [("Model", line.format(**variant)) for variant in ablation["variants"]]
     if rungs := summary["budgets"][:-1]:
         rows.append(("Rungs", f"a trial may stop after epoch {' or '.join(map(str, rungs))}"))
+    if most := summary.get("max_trial_seconds"):
+        rows.append(("Draws", f"to suit search.max_time, of models that train in {duration(most)}"))
     for label, text in rows:
         console.print(f"{label:<8}{text}")
+
+
+def print_estimate(report: dict[str, Any], console: Console) -> None:
+    trials, fitting = report["trials"], report["trials_that_fit"]
+    count = (
+        f"about {fitting:,}" if fitting is not None and fitting < (trials or math.inf) else trials
+    )
+    work = f"{count} trial(s) of up to {report['epochs']} epoch(s)"
+    work += ", with confirmation" * bool(report["confirmation_seeds"])
+    console.print(f"{'Time':<8}roughly {duration(report['estimated_seconds'])} for {work}")
+
+
+def print_pilot(pilot: dict[str, Any], console: Console) -> None:
+    title = "Pilot: {name}, {gflops:#.3g} GFLOPs, with {share:.0%} of a trial's training"
+    headers = ["Epoch", "Train loss", "Dev loss", "Dev WER", "Dev CER", "Seconds"]
+    grid = table([], headers, title.format(**pilot))
+    for row in pilot["curve"]:
+        losses = (f"{row[key]:.3f}" if row[key] else "" for key in ("train_loss", "dev_loss"))
+        rates = percent(row["wer"]), percent(row["cer"])
+        grid.add_row(str(row["epoch"]), *losses, *rates, f"{row['seconds']:.0f}")
+    console.print()
+    console.print(grid)
+    speed = pilot["audio_seconds_per_second"]
+    console.print(f"A worker trains on {speed:,.0f} s of audio a second, with its scoring.")
+    console.print(pilot["verdict"])
 
 
 def points_table(
     results: Results, points: Sequence[Point], title: str, *, listing: bool = False
 ) -> Table:
     """Confirmed points show their objective with its interval, on dev and on the first test set."""
-    error, confirmed = results.objectives[0], all(point.repeats for point in points)
+    error, confirmed = results.decided_by, all(point.repeats for point in points)
     shown = results.objectives[1:] if confirmed else ["gflops", "params", *results.objectives[1:]]
     costs = {name: _COST_COLUMNS[name] for name in shown}
+    tested = not listing and any(point.tests for point in points)
     headers = ["Epochs"] * listing + ["WER", "CER"]
     if confirmed := confirmed and bool(points):
-        headers = [f"Dev {error.upper()}", *[f"Test {error.upper()}"] * bool(points[0].tests)]
+        headers = [f"Dev {error.upper()}"]
+    headers += [f"Test {error.upper()}"] * tested
+    # An objective that did not decide is still reported.
+    reported = [name for name in results.objectives[:1] if confirmed and name != error]
+    headers += [f"Dev {name.upper()}" for name in reported]
     headers += [header for header, _ in costs.values()]
     grid = table(["Trial", "Architecture", "Mode"], headers, title)
     origins = {entry.model: entry.number for entry in results.entries if not entry.is_repeat}
@@ -89,9 +122,10 @@ def points_table(
         entry = point.entry
         rates = [percent(point.wer) or results.status_of(entry), percent(point.cer)]
         if confirmed:
-            rates = [
-                rate_with_interval(one, error) for one in (point.front_row(), *point.tests.values())
-            ][:2]
+            rates = [rate_with_interval(point.front_row(), error)]
+        if tested:
+            rates.append(next((rate_with_interval(t, error) for t in point.tests.values()), ""))
+        rates += [percent(getattr(point, name)) for name in reported]
         mark = " *" * (listing and results.is_on_front(point))
         name = f"repeats {origins[entry.model]}" if entry.is_repeat else results.title_of(entry)
         epochs = [str(len(entry.outcome.curve))] * listing
@@ -107,7 +141,8 @@ def print_points(results: Results, points: Sequence[Point], title: str, console:
     basis = f"{seeds}{fresh} seeds, 95% intervals" if points[0].repeats else "one seed, unconfirmed"
     console.print(points_table(results, points, f"{title} ({basis})"))
     test = " Test did not." * bool(points[0].tests)
-    console.print(f"Dev steered the choice, so its figures may be too kind.{test}")
+    error = results.decided_by.upper()
+    console.print(f"Dev {error} decided the choice, so its figures may be too kind.{test}")
     if "rtf" in results.objectives and not all(
         p.id in results.facts.get("rtf", ()) for p in points
     ):
@@ -162,6 +197,11 @@ def _print_comparisons(results: Results, console: Console) -> None:
             console.print(f"{variant['name']} is given whole: {variant['changes']}")
     pending = [describe_verdicts(results)]
     console.print(*(comparisons.notes(results) if results.compared else pending), sep="\n")
+
+
+def print_cautions(results: Results, console: Console) -> None:
+    if results.cautions:
+        console.print(*results.cautions, sep="\n", end="\n\n", style="yellow")
 
 
 def print_findings(results: Results, console: Console) -> None:
@@ -223,6 +263,10 @@ def print_written(
 
 def print_next_steps(results: Results, console: Console) -> None:
     folder, quoted = results.folder, shlex.quote(str(results.folder))
+    if results.learning.is_noise:
+        console.print("No model has learned. Change the data or the recipe, and try it briefly:")
+        console.print("  branchsweep check SWEEP.yaml --pilot")
+        return
     if results.is_ablation:
         console.print("Next, browse the results, or take a table for a paper:")
         console.print(f"  branchsweep ui {quoted}\n  branchsweep table {quoted} --format latex")

@@ -23,7 +23,7 @@ def difference_figures(results: Results) -> list[Figure]:
             if row.split == split
             if row.delta is not None and row.low is not None and row.high is not None
         ]
-        title = f"{results.objectives[0].upper()} less the baseline's, in points"
+        title = f"{results.decided_by.upper()} less the baseline's, in points"
         data, layout = forest(rows, title, _VERDICTS)
         caption = "Paired 95% intervals, before Holm's correction."
         if margin:

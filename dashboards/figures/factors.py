@@ -68,7 +68,7 @@ def _factors(specs: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, list[flo
 
 def factor_figures(results: Results) -> list[Figure]:
     """From the last epoch that all trials reached, since the later ones hold only the winners."""
-    error, cost = results.objectives[:2]
+    error, cost = results.criteria[:2]
     points = [
         point
         for point in results.points

@@ -76,7 +76,7 @@ def _line(runs: Sequence[Sequence[Point]], names: Sequence[str], **line: Any) ->
 
 
 def _axes(results: Results) -> dict[str, Any]:
-    error, cost = results.objectives[:2]
+    error, cost = results.criteria[:2]
     audio = f" on {results.audio_seconds:g} s of audio" * (cost != "params")
     ticks = {"dtick": "D2", "tickformat": "~s" if cost == "params" else "~g"}
     return {
@@ -87,7 +87,7 @@ def _axes(results: Results) -> dict[str, Any]:
 
 
 def front_figure(results: Results) -> Figure:
-    names, front, shown = results.objectives, results.front_points, shown_points(results)
+    names, front, shown = results.criteria, results.front_points, shown_points(results)
     stopped = [point for point in shown if point.entry.status == "stopped"]
     whole = [point for point in shown if point.entry.status != "stopped"]
     rest = [point for point in whole if not results.is_on_front(point)]
@@ -125,8 +125,8 @@ def fronts_figure(sweeps: dict[str, Results]) -> Figure:
     """All in the first one's objectives."""
     first, data = next(iter(sweeps.values())), []
     for index, (name, results) in enumerate(sweeps.items()):
-        front, look = results.front_in(first.objectives[:2]), marker(index)
-        data.append(_line([front], first.objectives, color=look["color"], shape="hv"))
-        data.append(_markers(front, results, first.objectives, name=escape(name), marker=look))
+        front, look = results.front_in(first.criteria[:2]), marker(index)
+        data.append(_line([front], first.criteria, color=look["color"], shape="hv"))
+        data.append(_markers(front, results, first.criteria, name=escape(name), marker=look))
     caption = "Points with bars are confirmed, with 95% intervals. The others have one seed."
     return Figure("Fronts", caption, data, _axes(first))

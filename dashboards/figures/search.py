@@ -4,6 +4,7 @@ from itertools import accumulate
 
 from dashboards.figures.style import Figure, axis, escape, marker
 from sweeps.ledger.results import Results
+from sweeps.search.steering import Steering, name_of
 from sweeps.stats.fronts import hypervolumes
 from sweeps.stats.intervals import rank_agreement
 
@@ -38,11 +39,11 @@ def hypervolume_figures(sweeps: dict[str, Results]) -> list[Figure]:
 
 
 def rung_figures(results: Results) -> list[Figure]:
-    error, data = results.objectives[0], []
+    error, measure, data = results.decided_by, Steering.of(results).early, []
     points = [point for point in results.searched if point.mode == "full"]
     late = [getattr(point, error) for point in points]
     for index, rung in enumerate(results.facts["budgets"][:-1]):
-        early = [point.entry.errors_after(rung, error)["full"] for point in points]
+        early = [point.entry.errors_after(rung, measure)["full"] for point in points]
         if tau := rank_agreement(early, late):
             name = "epoch {}: tau {:.2f} ({:.2f} to {:.2f})".format(rung, *tau)
             look = {"mode": "markers", "marker": marker(index), "name": name}
@@ -50,7 +51,9 @@ def rung_figures(results: Results) -> list[Figure]:
                 {"x": early, "y": late, "text": [f"trial {p.trial}" for p in points]} | look
             )
     layout = {
-        "xaxis": axis(f"{error.upper()} at the rung", tickformat=".0%"),
+        "xaxis": axis(
+            f"{name_of(measure)} at the rung", tickformat="" if "loss" in measure else ".0%"
+        ),
         "yaxis": axis(f"Final {error.upper()}", tickformat=".0%"),
     }
     caption = "Kendall's tau with its 95% interval, over the trials that ran every epoch."

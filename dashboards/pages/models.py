@@ -44,7 +44,7 @@ def _build(spec_json: str, seconds: float) -> dict[str, Any]:
 def model_panel(point: Point, results: Results) -> dict[str, Any]:
     command = ["branchsweep", "best", str(results.folder), "--trial", str(point.trial)]
     command += ["--mode", point.mode] * (point.mode != "full")
-    error = results.objectives[0]
+    error = results.decided_by
     curves = {
         f"seed {entry.job['seed']}": [
             round(getattr(scores, error), 4)

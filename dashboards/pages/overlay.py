@@ -26,6 +26,8 @@ def _check_comparable(sweeps: dict[str, Results]) -> list[str]:
             raise InputError(f"{name}: its costs are for other audio_seconds than {leader}'s")
         if "rtf" in first.objectives and "rtf" not in results.objectives:
             raise InputError(f"{name}: has no rtf. The first sweep sets the axes, so put it first.")
+        if results.learning.learned_nothing:
+            cautions.append(f"No model of {name} has learned, so its front is noise.")
         if results.facts.get("fingerprint") != first.facts.get("fingerprint"):
             cautions.append(f"{name} has other data than {leader}, so errors may not compare.")
         if results.facts["config"]["train"] != first.facts["config"]["train"]:

@@ -22,6 +22,7 @@ SWEEP_TAG, _JOB = "branchsweep.sweep", "branchsweep.job"
 # Written last, to say how far a run has been mirrored.
 _EPOCHS, _STATE = "branchsweep.epochs", "branchsweep.state"
 _PARENT = "parent"
+_CAUTIONS, _DESCRIPTION = "cautions", "mlflow.note.content"
 _RUN_STATUS = {
     "running": "RUNNING",
     "completed": "FINISHED",
@@ -108,7 +109,9 @@ class Mirror:
         status, epochs = results.status_of(entry), len(entry.outcome.curve)
         seeds = [point.seeds for point in results.confirmed if point.job == entry.id]
         timed = results.facts.get("rtf", {}).get(entry.architecture_id)
-        state = " ".join(map(str, [entry.status, status, epochs, *front_modes, *seeds, timed]))
+        tested = ["tested"] * (entry.id in results.facts.get("tested", ()))
+        parts = [entry.status, status, epochs, *front_modes, *seeds, timed, *tested]
+        state = " ".join(map(str, parts))
         if self._is_current(entry.id, state):
             self._set_status(entry.id, status, entry.ended)
             return
@@ -142,12 +145,24 @@ class Mirror:
         for form, suffix in SUFFIXES.items() if results.compared else ():
             self.client.log_text(run_id, comparison_table(results, form), f"comparisons.{suffix}")
         if front:
-            error = results.objectives[0]
-            values = {f"best_{error}": getattr(results.best(), error), "front_size": len(front)}
+            errors, best = {results.objectives[0], results.decided_by}, results.best()
+            values = {f"best_{error}": getattr(best, error) for error in errors}
+            values["front_size"] = len(front)
             step, now = len(results.entries), records.milliseconds(time.time())
             self.client.log_batch(run_id, [Metric(k, v, now, step) for k, v in values.items()])
         if results.entries:
-            self._tag(_PARENT, {_STATE: state})
+            self._tag(_PARENT, self._judgement(results) | {_STATE: state})
+
+    def _judgement(self, results: Results) -> dict[str, str]:
+        """Cautions go into the run's description, unless the user has written one."""
+        cautions, known = " ".join(results.cautions), self._tags[_PARENT]
+        tags = {"learned": str(results.learned).lower(), "decided_by": results.decided_by}
+        if cautions or _CAUTIONS in known:
+            tags[_CAUTIONS] = cautions
+            now = self.client.get_run(self._run_ids[_PARENT]).data.tags.get(_DESCRIPTION, "")
+            if now == known.get(_CAUTIONS, ""):
+                tags[_DESCRIPTION] = cautions
+        return tags
 
     def _log_params(self, run_id: str, params: Mapping[str, Any]) -> None:
         self.client.log_batch(run_id, params=[Param(k, str(v)) for k, v in params.items()])

@@ -72,7 +72,7 @@ def trial_metrics(entry: Entry, results: Results, from_epoch: int) -> list[Metri
         add({"train_loss": epoch.loss, "train_seconds": epoch.seconds}, number, epoch.seconds)
         for mode, score in epoch.dev.items():
             rates = {_key(mode, "dev_wer"): score.wer, _key(mode, "dev_cer"): score.cer}
-            add(rates, number, epoch.seconds)
+            add(rates | {_key(mode, "dev_loss"): epoch.dev_loss.get(mode)}, number, epoch.seconds)
     for point in points_of(entry, results.facts):
         # Sorting by `wer` must not mix budgets, and a forecast is no measurement.
         names = ["gflops", "head_gflops", "params", "memory", "latency_ms"]
@@ -80,6 +80,9 @@ def trial_metrics(entry: Entry, results: Results, from_epoch: int) -> list[Metri
         add({_key(point.mode, name): getattr(point, name) for name in names}, 0, 0)
         if point.id in (timed := results.facts.get("rtf", ())):  # MLflow shows the highest step.
             add({_key(point.mode, "rtf"): point.rtf}, len(timed), 0)
+    for point in (point for point in results.front_points if point.job == entry.id):
+        if not point.repeats:
+            add({_key(point.mode, "test_wer"): point.test_wer}, 0, 0)
     for point in (point for point in results.confirmed if point.job == entry.id):
         names = ["wer", "wer_low", "wer_high", "cer", "cer_low", "cer_high", "test_wer", "seeds"]
         values = {_key(point.mode, f"confirmed.{name}"): getattr(point, name) for name in names}

@@ -134,6 +134,8 @@ class TrainingLog:
             values = {"train_loss": epoch.loss, "train_seconds": epoch.seconds}
             for mode, score in epoch.dev.items():
                 values |= _in_mode(mode, {"dev_wer": score.wer, "dev_cer": score.cer})
+            for mode, loss in epoch.dev_loss.items():
+                values |= _in_mode(mode, {"dev_loss": loss})
             rows.append((number, epoch.seconds, values))
         if snapshot.status == "FINISHED":
             values = {}

@@ -9,6 +9,7 @@ from search_space.inputs.errors import FieldError
 from search_space.inputs.schema import Count, Positive, Record, UserPath, as_list, one_of
 
 StrategyName = Literal["auto", "random", "grid", "tpe", "nsga2"]
+Measure = Literal["auto", "wer", "cer", "dev_loss", "train_loss"]
 
 DEFAULT_TRIALS = 24
 _RUNG_SHARES = (1 / 4, 1 / 2)
@@ -37,6 +38,7 @@ Duration = Annotated[Positive, BeforeValidator(_seconds)]  # In seconds.
 
 class Search(Record):
     strategy: Annotated[StrategyName, one_of("strategy", StrategyName)] = "auto"
+    steer_by: Annotated[Measure, one_of("measure", Measure)] = "auto"
     trials: Count | None = None
     max_time: Duration | None = None
     early_stopping: bool | None = None  # By default, with `auto` or with `rungs`.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweeps.config.ablation import BASELINE
+from sweeps.ledger.learning import Learning
 from sweeps.ledger.points import Point
 from sweeps.stats.verdicts import Verdict, detectable, seeds_to_settle, verdicts
 
@@ -32,18 +33,24 @@ class Comparison:
     seeds_needed: int | None = None
     gflops: float | None = None
     params: int | None = None
+    learned: bool | None = None  # Whether either of the two did.
 
 
-def compare_variants(points: Sequence[Point], facts: Mapping[str, Any]) -> list[Comparison]:
-    """Each split is one family for Holm's correction."""
+def compare_variants(
+    points: Sequence[Point], facts: Mapping[str, Any], learning: Learning
+) -> list[Comparison]:
+    """Each split is one family for Holm's correction.
+
+    Between two models that learned nothing there is no verdict, however small the interval.
+    """
     splits = ["dev", *(f"test/{name}" for name in facts["data"]["tests"])]
-    return [row for split in splits for row in _on_split(points, facts, split)]
+    return [row for split in splits for row in _on_split(points, facts, split, learning)]
 
 
 def _on_split(
-    points: Sequence[Point], facts: Mapping[str, Any], split: str
+    points: Sequence[Point], facts: Mapping[str, Any], split: str, learning: Learning
 ) -> Iterator[Comparison]:
-    metric, margin = facts["config"]["objectives"][0], facts["config"]["ablation"]["margin"]
+    metric, margin = learning.decided_by, facts["config"]["ablation"]["margin"]
     label = split if split == "test/dev" else split.removeprefix("test/")
     found = {(point.variant, point.mode): point for point in points}
     planned = [(one["name"], mode) for one in facts["variants"][1:] for mode in one["modes"]]
@@ -61,6 +68,9 @@ def _on_split(
             continue
         (point, baseline, difference), verdict = pairs[name, mode], judged[name, mode]
         value, unclear = point.beside(baseline).rate(metric, split), verdict == "unclear"
+        learned = learning.beats_chance(point.cer) or learning.beats_chance(baseline.cer)
+        if learning.binding and not learned:
+            verdict, unclear = "unclear", False  # More seeds would not settle it.
         yield Comparison(
             *(name, label, mode, metric, difference.seeds, baseline.mode),
             *(value, value - difference.value),
@@ -70,6 +80,7 @@ def _on_split(
             seeds_needed=seeds_to_settle(difference, len(pairs), margin) if unclear else None,
             gflops=point.gflops,
             params=point.params,
+            learned=learned,
         )
 
 

@@ -24,7 +24,8 @@ CONFIRMED_FIELDS = ["wer_low", "wer_high", "cer_low", "cer_high", "test_wer", "t
 class Point:
     """Its error rates are on dev, and None while its training runs or if that failed.
 
-    A confirmed point's come from its `repeats` alone, and not from the trial that found it.
+    A confirmed point's come from its `repeats` alone, and not from the trial that found it. A front
+    that was not worth confirming has its trials' own `tests`, without intervals.
     """
 
     id: str  # The architecture's.
@@ -88,8 +89,8 @@ class Point:
         return {name: getattr(self, name) for name in POINT_FIELDS}
 
     def front_row(self) -> dict[str, Any]:
-        confirmed = {name: getattr(self, name) for name in CONFIRMED_FIELDS if self.repeats}
-        return self.fields() | {"seeds": self.seeds} | confirmed
+        known = {name: getattr(self, name) for name in CONFIRMED_FIELDS}
+        return self.fields() | {"seeds": self.seeds} | (known if self.repeats or self.tests else {})
 
     def confirmed_by(self, repeats: Sequence[Entry], facts: Mapping[str, Any]) -> "Point":
         def rates(split: str) -> dict[str, Any]:
@@ -142,6 +143,7 @@ def points_of(entry: Entry, facts: Mapping[str, Any]) -> list[Point]:
     """A point for each mode. Its `rtf` is the measured one, or a forecast until that exists."""
     has_result = entry.status in ("completed", "stopped")
     scores: dict[Any, Any] = entry.outcome.curve[-1].dev if has_result else {}
+    tested = facts.get("tested", {}).get(entry.id, {})
     measured = facts.get("rtf", {}).get(entry.architecture_id, {})
     return [
         Point(
@@ -161,6 +163,7 @@ def points_of(entry: Entry, facts: Mapping[str, Any]) -> list[Point]:
             latency_ms=costs["latency_ms"],
             head_gflops=costs["head_gflops"],
             entry=entry,
+            tests=tested.get(mode, {}),
         )
         for mode, costs in entry.costs.items()
     ]

@@ -14,6 +14,7 @@ import moocore
 
 from search_space.inputs.errors import InputError, unknown
 from sweeps.ledger.comparisons import Comparison, caveats, compare_variants
+from sweeps.ledger.learning import Learning
 from sweeps.ledger.points import (
     CONFIRMED_FIELDS,
     POINT_FIELDS,
@@ -55,6 +56,38 @@ class Results:
     def objectives(self) -> list[str]:
         """The error rate, then the costs."""
         return self.facts["config"]["objectives"]
+
+    @cached_property
+    def learning(self) -> Learning:
+        return Learning.of(self.folder, self.facts, self.entries)
+
+    @property
+    def learned(self) -> bool:
+        """Whether any model clearly beats, in CER, what it could score without the audio."""
+        return self.learning.learned
+
+    @property
+    def decided_by(self) -> str:
+        """The error rate that models are compared in: the objective, or CER for a saturated WER."""
+        return self.learning.decided_by
+
+    @property
+    def criteria(self) -> list[str]:
+        """The objectives, with the error rate that decides."""
+        return [self.decided_by, *self.objectives[1:]]
+
+    @property
+    def cautions(self) -> list[str]:
+        """What a reader must know before any figure."""
+        learning = self.learning
+        deaf = sorted({p.trial for p in self.front_points if not learning.beats_chance(p.cer)})
+        if not (deaf and learning.learned):
+            return learning.cautions()
+        return [
+            *learning.cautions(),
+            f"Trial(s) {', '.join(map(str, deaf))} on the front did not clearly beat a model that "
+            f"ignores the audio, which can score {learning.chance.cer:.1%} CER.",
+        ]
 
     @property
     def audio_seconds(self) -> float:
@@ -113,7 +146,13 @@ class Results:
     def compared(self) -> list[Comparison]:
         """Empty until an ablation has finished, since stopping on a verdict would bias it."""
         ready = self.is_ablation and self.status == "finished"
-        return compare_variants(self.confirmed, self.facts) if ready else []
+        if not ready:
+            return []
+        return compare_variants(self.confirmed, self.facts, self.learning)
+
+    @property
+    def is_confirmed(self) -> bool:
+        return bool(self.confirmed) and not self.learning.is_noise
 
     @property
     def scored(self) -> list[Point]:
@@ -123,7 +162,7 @@ class Results:
     @cached_property
     def front_points(self) -> list[Point]:
         """The points that no other beats in every objective, from the cheapest up."""
-        return self.front_in(self.objectives)
+        return self.front_in(self.criteria)
 
     def front_in(self, objectives: Sequence[str]) -> list[Point]:
         return _front_of(self.scored, objectives)
@@ -133,7 +172,7 @@ class Results:
         """What a confirmation left out of the search's front and baselines, or failed on."""
         done = {point.job for point in self.confirmed}
         wanted = {
-            *_front_of(self.searched, self.objectives),
+            *_front_of(self.searched, self.criteria),
             *(p for p in self.searched if p.baseline),
         }
         return [p for p in self.searched if done and p in wanted and p.job not in done]
@@ -188,13 +227,13 @@ class Results:
             found = [
                 p for p in self.scored if not p.baseline and all(map(le, self._cost_of(p), budget))
             ]
-            return min(found, key=attrgetter(*self.objectives), default=None)
+            return min(found, key=attrgetter(*self.criteria), default=None)
 
         return [(p, rival_of(p)) for p in self.scored if p.baseline and not self.is_ablation]
 
     def ties(self, pick: Point) -> list[Point]:
         """The cheaper confirmed points that are not shown to be worse, from the cheapest up."""
-        budget, error = self._cost_of(pick), self.objectives[0]
+        budget, error = self._cost_of(pick), self.decided_by
         cheaper = (
             point
             for point in sorted(self.confirmed, key=self._cost_of)
@@ -205,6 +244,9 @@ class Results:
     def report(self) -> dict[str, Any]:
         """What `show --json` prints."""
         head = {"name": self.name, "status": self.status, "ending": self.facts["ending"]}
+        head |= {"learned": self.learned, "cautions": self.cautions}
+        if self.learning.binding:
+            head |= {"decided_by": self.decided_by, "chance_cer": self.learning.chance.cer}
         rows = {"trials": self.trial_rows(), "front": self.front_rows()}
         rows["baselines"] = [
             baseline.front_row() | {"rival": rival and rival.front_row()}
@@ -214,7 +256,7 @@ class Results:
         if self.is_ablation:
             rows["comparisons"] = list(map(asdict, self.compared))
             head["caveats"] = caveats(self.facts)
-        head |= {"confirmed": bool(self.confirmed), "audio_seconds": self.audio_seconds}
+        head |= {"confirmed": self.is_confirmed, "audio_seconds": self.audio_seconds}
         head |= {"data": self.facts["data"], "incidents": self.facts.get("incidents", [])}
         return head | {"provenance": self.provenance()} | rows
 
@@ -290,7 +332,7 @@ class Results:
                     )
 
         def rank(point: Point) -> list[float]:
-            error, costs = getattr(point, self.objectives[0]), self._cost_of(point)
+            error, costs = getattr(point, self.decided_by), self._cost_of(point)
             return [error, *costs] if max_wer is None else [*costs, error]
 
         return min(allowed, key=rank)

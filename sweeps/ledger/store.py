@@ -88,9 +88,9 @@ class Entry:
             return None
         return "machine" if self.outcome.machine_failed else "model"
 
-    def errors_after(self, epochs: int, metric: str) -> dict[str, float]:
-        """Dev's `wer` or `cer`, by mode."""
-        return {m: getattr(s, metric) for m, s in self.outcome.curve[epochs - 1].dev.items()}
+    def errors_after(self, epochs: int, measure: str) -> dict[str, float]:
+        """Return an error rate or a loss, by mode."""
+        return self.outcome.curve[epochs - 1].measure(measure)
 
 
 class Ledger:

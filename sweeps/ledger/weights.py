@@ -9,6 +9,7 @@ from typing import Any
 from search_space.inputs.document import dump_yaml
 from search_space.inputs.errors import InputError
 from search_space.storage import replacing, write_text
+from sweeps.ledger.learning import Learning
 from sweeps.ledger.store import Entry, Ledger
 
 _NEEDED = ("weights.safetensors", "model.json")
@@ -35,9 +36,9 @@ class SavedModel:
 
 
 def copy_model(sweep: Path, trainings: Sequence[Entry], mode: Any, folder: Path) -> SavedModel:
-    """Copy the training that did best on dev, in the sweep's error objective."""
+    """Copy the training that did best on dev, in the error rate that decides in the sweep."""
     ledger = Ledger(sweep)
-    metric = ledger.read()[0]["config"]["objectives"][0]
+    metric = Learning.of(sweep, *ledger.read()).decided_by
     for entry in trainings:
         if entry.status != "completed":
             raise InputError(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from search_space.specs.architecture import Architecture
 from sweeps.config.ablation import BASELINE, Variant
 from sweeps.config.costs import Prices
 from sweeps.config.sweep import SweepConfig
@@ -37,7 +38,14 @@ class AblationPlan(Plan):
         times = [self.training_seconds(variant.architecture) for variant in self.variants]
         seconds = max(self.seeds * sum(times) / self.placement.parallel, *times)
         report = {"trials": self.seeds * len(times), "epochs": self.config.train.epochs}
-        return report | {"confirmation_seeds": 0, "estimated_seconds": seconds}
+        return report | {
+            "confirmation_seeds": 0,
+            "estimated_seconds": seconds,
+            "trials_that_fit": None,
+        }
+
+    def middling(self) -> Architecture:
+        return self.variants[0].architecture
 
     def schedule(self, prices: Prices) -> AblationSchedule:
         return AblationSchedule(self.config, self.variants, prices)

@@ -4,23 +4,30 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from search_space.inputs.errors import InputError
-from search_space.specs.architecture import Architecture
+from search_space.specs.architecture import Architecture, Mode
 from sweeps.config.costs import Prices, describe_costs
 from sweeps.config.sweep import SweepConfig
 from sweeps.placement import Placement
 from sweeps.plans.machine import Machine, find_machine
+from sweeps.plans.pilot import run_pilot
 from sweeps.search.coordinator import AnySchedule
+from sweeps.stats.chance import Chance, find_chance
 from trainers.data.dataset import Dataset, prepare_data
 from trainers.data.parallel import Progress
 from trainers.machine.gpus import Gpu
 from trainers.machine.threads import using_threads
+from trainers.models.folder import load_in_mode
 from trainers.models.speed import real_time_factors
 from trainers.training.devices import choose_device
+from trainers.training.job import Score
+from trainers.training.run import OnEpoch
+from trainers.training.scoring import decode_all, score
 from trainers.training.timing import estimate_seconds
 
 
@@ -32,6 +39,11 @@ class Plan(ABC):
     placement: Placement
     timer: Gpu | None  # Where `rtf` is timed, if on a GPU.
 
+    @cached_property
+    def chance(self) -> Chance:
+        dev = self.data.dev
+        return find_chance([row.utterance.text for row in dev], [row.seconds for row in dev])
+
     def summary(self) -> dict[str, Any]:
         head = {"name": self.config.name, "data": self.data.summary()}
         timer = self.timer.label if self.timer else "cpu" if self.config.measures_time else None
@@ -40,6 +52,10 @@ class Plan(ABC):
     @abstractmethod
     def estimate(self) -> dict[str, Any]:
         """Count the trainings that will run, and time a few steps of some."""
+
+    @abstractmethod
+    def middling(self) -> Architecture:
+        """Return a model of about the median cost, with its head."""
 
     @abstractmethod
     def schedule(self, prices: Prices) -> AnySchedule: ...
@@ -55,6 +71,30 @@ class Plan(ABC):
         job, graphs = self.config.job(architecture, "search"), self.config.resources.cuda_graphs
         with using_threads(self.placement.threads):
             return estimate_seconds(job, self.data, self._training_device, cuda_graphs=graphs)
+
+    def pilot(self, on_epoch: OnEpoch = lambda curve: None) -> dict[str, Any]:
+        """Train a middling model briefly, and say whether the recipe will tell designs apart."""
+        spec, config = self.middling(), self.config
+        seconds = self.training_seconds(spec)
+        with using_threads(self.placement.threads):
+            report = run_pilot(
+                *(config.job(spec, "search"), self.data, self._training_device, on_epoch),
+                seconds=seconds,
+                chance=self.chance,
+                objective=config.objectives[0],
+                cuda_graphs=config.resources.cuda_graphs,
+            )
+        return report | {"gflops": self.prices.of(spec)["gflops"]}
+
+    def score_on_test(self, folder: Path, mode: Mode) -> dict[str, Score]:
+        """Score the model in a trial's folder on each test set."""
+        model = load_in_mode(folder, mode).to(self._training_device)
+        seconds, scores = self.config.job(model.architecture, "search").recipe.batch_seconds, {}
+        with using_threads(self.placement.threads):
+            for name, examples in self.data.tests.items():
+                references = [example.utterance.text for example in examples]
+                scores[name] = score(references, decode_all(model, examples, seconds))
+        return scores
 
     def measure_times(self, architectures: Sequence[Architecture]) -> list[float]:
         if not self.timer:

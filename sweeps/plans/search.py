@@ -4,37 +4,45 @@ import math
 import random
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-from scipy.optimize import nnls
-
 from search_space.cost import cost
-from search_space.inputs.errors import InputError
+from search_space.inputs.errors import InputError, warn
 from search_space.spaces.survey import Survey
 from search_space.specs.architecture import Architecture
-from sweeps.config.costs import Prices, describe_costs, time_terms
+from search_space.specs.tally import Tally
+from sweeps.config.costs import Prices, describe_costs
 from sweeps.config.sweep import SweepConfig
 from sweeps.plans.plan import Plan, check_within_limits, prepare
 from sweeps.search.domain import Candidate, Observation
 from sweeps.search.observations import earlier_observations
-from sweeps.search.outlook import usual_epochs, usual_finalists
+from sweeps.search.pacing import (
+    FEW_TRIALS,
+    Pace,
+    affordable_seconds,
+    fit_weights,
+    trials_that_fit,
+    usual_trainings,
+)
 from sweeps.search.schedule import Schedule
 from trainers.data.parallel import Progress
 
 _TIMED_ARCHITECTURES = 5
 _CALIBRATION_ARCHITECTURES = 16
+_UNDRAWN_FACTOR = 2  # A space's dearest model may take this much longer than the dearest drawn.
+_QUICK_FACTOR = 1.25
 
 
 @dataclass(frozen=True)
 class SearchPlan(Plan):
     survey: Survey
     earlier: Sequence[Observation[Candidate]]
+    pace: Pace | None = None
 
     def summary(self) -> dict[str, Any]:
         ends = self.survey.cheapest, self.survey.dearest
@@ -45,6 +53,7 @@ class SearchPlan(Plan):
                 "params": [end(attrgetter("parameters")) for end in ends],
             },
             "budgets": self.config.search.budgets(self.config.train.epochs),
+            "max_trial_seconds": self.pace and self.pace.most_seconds,
             "baselines": {one.architecture.id: one.name for one in self.config.baselines},
         }
 
@@ -52,41 +61,79 @@ class SearchPlan(Plan):
     def _recipes(self) -> int:
         return math.prod(map(len, self.config.train.options.values()))
 
+    def _admit(self, total: Tally) -> bool:
+        return self.prices.admit(total) and (not self.pace or self.pace.admit(total))
+
+    def typical(self, count: int) -> list[Architecture]:
+        return _typical(self.survey, self._admit, count)
+
     def estimate(self) -> dict[str, Any]:
-        config, most = self.config, self.config.search.max_trials
-        report: dict[str, Any] = {"trials": None, "epochs": config.train.epochs}
-        report |= {"confirmation_seeds": config.confirm.seeds}
-        if most is None:
-            return report | {"estimated_seconds": config.search.max_time}
-        found = sum(1 for _ in islice(self.survey.walk(self.prices.admit), most))
-        trials = min(most, found * self._recipes)
-        typical = _typical(self.survey, self.prices, min(trials, _TIMED_ARCHITECTURES))
+        config, most, parallel = self.config, self.config.search.max_trials, self.placement.parallel
+        trials = None
+        if most is not None:
+            found = sum(1 for _ in islice(self.survey.walk(self.prices.admit), most))
+            trials = min(most, found * self._recipes)
+        typical = self.typical(min(trials or _TIMED_ARCHITECTURES, _TIMED_ARCHITECTURES))
         mean = statistics.mean(map(self.training_seconds, typical))
         baselines = [
             self.training_seconds(self.survey.with_head(b.architecture)) for b in config.baselines
         ]
-        budgets = config.search.budgets(config.train.epochs)
-        trainings = usual_epochs(trials, budgets) / budgets[-1]
-        work = mean * (trainings + config.confirm.seeds * usual_finalists(trials, config.confirm))
-        work += sum(baselines) * (1 + config.confirm.seeds)
-        seconds = max(work / self.placement.parallel, mean, *baselines)
-        seconds = min(seconds, config.search.max_time or math.inf)
-        return report | {"trials": trials, "estimated_seconds": seconds}
+        seconds, fitting = config.search.max_time or math.inf, None
+        if trials is not None:
+            work = mean * usual_trainings(config, trials)
+            work += sum(baselines) * (1 + config.confirm.seeds)
+            seconds = min(seconds, max(work / parallel, mean, *baselines))
+        if config.search.max_time:
+            fitting = trials_that_fit(config, parallel, mean, sum(baselines))
+            if fitting < min(FEW_TRIALS, trials or FEW_TRIALS):
+                warn(
+                    f"search.max_time has room for about {fitting} trial(s) of {mean:,.0f} s, which "
+                    "is too few for a search. Raise it, or lower data.max_hours, train.epochs or "
+                    "the models' size."
+                )
+        return {
+            "trials": trials,
+            "epochs": config.train.epochs,
+            "confirmation_seeds": config.confirm.seeds,
+            "estimated_seconds": seconds,
+            "trials_that_fit": fitting,
+        }
+
+    def middling(self) -> Architecture:
+        specs = self.typical(_CALIBRATION_ARCHITECTURES)
+        return sorted(specs, key=lambda spec: self.prices.of(spec)["gflops"])[len(specs) // 2]
 
     def schedule(self, prices: Prices) -> Schedule:
-        return Schedule(self.config, self.survey, prices, self.earlier, threaded=True)
+        return Schedule(self.config, self.survey, prices, self.earlier, self.pace, threaded=True)
 
 
-def _typical(survey: Survey, prices: Prices, count: int) -> list[Architecture]:
-    """Random architectures within the limits, with their heads."""
+def _typical(survey: Survey, admit: Callable[[Tally], bool], count: int) -> list[Architecture]:
+    """Random architectures that are admitted, with their heads."""
 
     def draw(rng: random.Random) -> Architecture:
         drawn = survey.with_head(survey.space.sample(lambda name, options: rng.choice(options)))
-        if prices.admit(cost(drawn, prices.seconds).total):
+        if admit(cost(drawn, survey.seconds).total):
             return drawn
-        return survey.with_head(next(survey.walk(prices.admit, rng)))
+        return survey.with_head(next(survey.walk(admit, rng)))
 
     return [draw(random.Random(seed)) for seed in range(count)]
+
+
+def _find_pace(plan: SearchPlan) -> Pace | None:
+    """Time some models, and bound a draw's training if `search.max_time` is short for any."""
+    most = affordable_seconds(plan.config, plan.placement.parallel)
+    specs = plan.typical(_CALIBRATION_ARCHITECTURES)
+    totals = {spec.id: cost(spec, plan.prices.seconds).total for spec in specs}
+    specs = sorted({spec.id: spec for spec in specs}.values(), key=lambda s: -totals[s.id].flops)
+    dearest = plan.training_seconds(specs[0])
+    if _UNDRAWN_FACTOR * dearest <= most:
+        return None
+    others = specs[:0:-2]  # From the cheapest up.
+    times = [dearest, *map(plan.training_seconds, others)]
+    pace = Pace(fit_weights([totals[spec.id] for spec in (specs[0], *others)], times), most)
+    # If even the quickest are too slow, it is they that have the best chance to finish.
+    quickest = min(map(pace.seconds, totals.values()))
+    return replace(pace, most_seconds=max(most, _QUICK_FACTOR * quickest))
 
 
 def _check_limits(config: SweepConfig, survey: Survey, prices: Prices) -> None:
@@ -105,11 +152,11 @@ def _check_limits(config: SweepConfig, survey: Survey, prices: Prices) -> None:
 
 
 def _with_time_forecast(plan: SearchPlan) -> Prices:
-    """Fit real-time factors, by their relative error, to timings of typical architectures."""
-    specs = _typical(plan.survey, plan.prices, _CALIBRATION_ARCHITECTURES)
-    terms = np.array([time_terms(cost(spec, plan.prices.seconds).total) for spec in specs])
-    weights, _ = nnls(terms / np.array(plan.measure_times(specs))[:, None], np.ones(len(specs)))
-    return replace(plan.prices, limits=plan.config.limits, rtf_weights=tuple(weights.tolist()))
+    """Fit real-time factors to timings of typical architectures."""
+    specs = plan.typical(_CALIBRATION_ARCHITECTURES)
+    totals = [cost(spec, plan.prices.seconds).total for spec in specs]
+    weights = fit_weights(totals, plan.measure_times(specs))
+    return replace(plan.prices, limits=plan.config.limits, rtf_weights=weights)
 
 
 def plan_search(config: SweepConfig, progress: Progress) -> SearchPlan:
@@ -117,6 +164,11 @@ def plan_search(config: SweepConfig, progress: Progress) -> SearchPlan:
     trials = config.search.max_trials if config.search.max_trials is not None else sys.maxsize
     jobs = max(trials + len(config.baselines), config.confirm.seeds)
     machine, data = prepare(config, jobs, progress)
+    texts = (example.utterance.text for example in data.dev)
+    if config.search.steer_by == "dev_loss" and not any(map(data.tokens.can_spell, texts)):
+        raise InputError(
+            "search.steer_by: the tokens spell no transcript of dev, so it has no loss"
+        )
     head_for = partial(config.train.head_for, tokens=len(data.tokens))
     survey = Survey(config.space, head_for, config.audio_seconds)
     prices = Prices(config.limits.model_copy(update={"max_rtf": None}), config.audio_seconds)
@@ -124,11 +176,11 @@ def plan_search(config: SweepConfig, progress: Progress) -> SearchPlan:
 
     def typical() -> list[Architecture]:
         baselines = map(survey.with_head, config.baseline_architectures())
-        return [*_typical(survey, prices, _CALIBRATION_ARCHITECTURES), *baselines]
+        return [*_typical(survey, prices.admit, _CALIBRATION_ARCHITECTURES), *baselines]
 
     placement = machine.place(data, typical)
     plan = SearchPlan(config, data, prices, placement, machine.timer, survey, earlier)
     if config.measures_time:
         plan = replace(plan, prices=_with_time_forecast(plan))
         _check_limits(config, survey, plan.prices)
-    return plan
+    return replace(plan, pace=_find_pace(plan)) if config.search.max_time else plan

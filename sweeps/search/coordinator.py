@@ -3,7 +3,9 @@
 import json
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from search_space.inputs.errors import warn
@@ -16,12 +18,13 @@ from sweeps.search.schedule import Schedule
 from sweeps.search.slots import Slot, Slots
 from sweeps.search.variants import AblationSchedule
 from trainers.training.errors import Failure
-from trainers.training.job import Epoch, Job, Outcome
+from trainers.training.job import Epoch, Job, Outcome, Score
 from trainers.training.oversight import CHECKPOINT
 
 AnySchedule = Schedule | AblationSchedule
 Observer = Callable[[Results], None]  # Given a new snapshot after each change to the ledger.
 Timer = Callable[[Sequence[Architecture]], Sequence[float]]  # Measures real-time factors.
+Tester = Callable[[Path, Any], Mapping[str, Score]]  # Scores a job's model, in a mode, on test.
 
 _CLOSING_SECONDS = 10  # Of `search.max_time`, to stop Ray and bring MLflow up to date.
 # After which a run starts no more jobs: failures before any success, or the machine's in a row.
@@ -42,11 +45,13 @@ class Coordinator:
         clock: Callable[[], float],
         observers: Sequence[Observer] = (),
         timer: Timer | None = None,
+        tester: Tester | None = None,
         *,
         retry_failed: bool = False,
     ) -> None:
         self.schedule, self.ledger, self.config = schedule, ledger, schedule.config
         self.clock, self.observers, self.timer = clock, observers, timer
+        self.tester, self._warned = tester, False
         facts, entries = ledger.read()
         self._entries = {entry.id: entry for entry in entries}
         has_results = any(entry.status == "completed" for entry in self._entries.values())
@@ -127,6 +132,19 @@ class Coordinator:
             self._note({"rtf": times})
             self._notify()
 
+    def _test_front(self) -> None:
+        """Score a front that was not worth confirming on test, with the weights that it has."""
+        results, tested = self._results, defaultdict[str, dict[str, Any]](dict)
+        is_owed = (
+            results.learning.is_noise and not results.is_ablation and self.config.confirm.seeds
+        )
+        if self.tester and is_owed:
+            for point in {*results.front_points, *(p for p in results.searched if p.baseline)}:
+                scores = self.tester(self.ledger.job_folder(point.job), point.mode)
+                tested[point.job][point.mode] = {name: dict(one) for name, one in scores.items()}
+        if tested or "tested" in self._facts:
+            self._note({"tested": dict(tested)})
+
     def next_job(self) -> Entry | None:
         """Hand out unfinished jobs first. After None, ask again when a running job has ended."""
         return self._waiting.pop(0) if self.has_work() else None
@@ -200,6 +218,9 @@ class Coordinator:
                     self._errors.append(error)
         self._stalled = False
         self._record(job_id, outcome, ended=True)
+        if self._results.learning.learned_nothing and not self._warned:
+            self._warned = True
+            warn(" ".join(["so far:", *self._results.cautions]))
         self._pruner.holders.add(job_id)
         self._unpruned += 1
         if self._unpruned > len(self._entries) // 20:  # It ranks every trial.
@@ -212,6 +233,7 @@ class Coordinator:
         if cut_off and self.seconds_left > 0 and not self._gave_up:
             raise RuntimeError("Ray stopped before every trial had ended. Run the sweep again.")
         self._measure_times()
+        self._test_front()
         self._pruner.prune(self._results)
         if self._errors and self._gave_up:
             ending = f"the first {len(self._errors)} trials all failed: {self._errors[0]}"

@@ -25,14 +25,15 @@ def missing_seeds(repeats: Sequence[Entry], seed: int, confirm: Confirm) -> list
 def finalists(results: Results, confirm: Confirm) -> list[Entry]:
     """By priority: the lowest error, the baselines, the cheapest, the other front, the near misses.
 
-    It reads the search's own results, and nothing that confirmation or a test set gave.
+    It reads the search's own results, and nothing that confirmation or a test set gave. Where
+    nothing has learned, there is nothing to confirm.
     """
     points = results.searched
-    if not points or not confirm.seeds:
+    if not points or not confirm.seeds or results.learning.is_noise:
         return []
-    rows = [point.values(results.objectives) for point in points]
+    rows = [point.values(results.criteria) for point in points]
     lowest = points[rows.index(min(rows))]
-    cheapest = min(points, key=lambda point: point.values(results.objectives[::-1]))
+    cheapest = min(points, key=lambda point: point.values(results.criteria[::-1]))
     rest = (points[index] for index, rank in standing(rows) if rank == 0)
     front = {point.job: point.entry for point in (lowest, cheapest, *rest)}
     near = {

@@ -8,6 +8,7 @@ from search_space.specs.files import load_architecture
 from sweeps.ledger.results import load_results
 from sweeps.ledger.store import Entry
 from sweeps.search.domain import Candidate, Observation
+from sweeps.search.steering import Steering
 
 
 def candidate_of(entry: Entry) -> Candidate:
@@ -16,11 +17,16 @@ def candidate_of(entry: Entry) -> Candidate:
 
 
 def observe(
-    entry: Entry, candidate: Candidate, metric: str, budgets: Sequence[int], earlier: bool = False
+    entry: Entry,
+    candidate: Candidate,
+    steering: Steering,
+    budgets: Sequence[int],
+    earlier: bool = False,
 ) -> Observation[Candidate]:
     """Its error at each rung that it has reached, by the rung's share of the full budget."""
     reached = {*(b for b in budgets if b <= len(entry.outcome.curve))}
-    errors = {budget / budgets[-1]: entry.errors_after(budget, metric) for budget in reached}
+    measures = dict.fromkeys(budgets, steering.early) | {budgets[-1]: steering.final}
+    errors = {b / budgets[-1]: entry.errors_after(b, measures[b]) for b in reached}
     if not _has_result(entry):
         return Observation(candidate, errors, "pending", earlier)
     return Observation(candidate, errors, "failed" if entry.failure else "done", earlier)
@@ -43,7 +49,9 @@ def earlier_observations(folders: Sequence[Path], metric: str) -> list[Observati
                 raise InputError(f"{folder}: no trial of it has ended")
             epochs = ended[0].job["recipe"]["epochs"]
             budgets = sorted({epochs, *(entry.job["epochs"] for entry in ended)})
-            observations += [observe(e, candidate_of(e), metric, budgets, True) for e in ended]
+            final = "cer" if results.learning.wer_is_saturated else metric
+            steering = Steering(Steering.of(results).early, final)
+            observations += [observe(e, candidate_of(e), steering, budgets, True) for e in ended]
         except InputError as error:
             raise InputError(f"search.warm_start: {error}") from None
     return observations

@@ -8,6 +8,7 @@ from typing import Any
 
 from search_space.spaces.survey import Survey
 from search_space.specs.architecture import Architecture
+from search_space.specs.tally import Tally
 from sweeps.config.costs import Prices
 from sweeps.config.sweep import SweepConfig
 from sweeps.ledger.results import Results
@@ -17,13 +18,12 @@ from sweeps.search.finalists import finalists, missing_seeds
 from sweeps.search.forecast import Forecast
 from sweeps.search.lookahead import Lookahead
 from sweeps.search.observations import candidate_of, observe
+from sweeps.search.pacing import CLOSING_SHARE, CONFIRMING_SHARE, Pace
 from sweeps.search.promotion import Promotion, promotions
+from sweeps.search.steering import Steering
 from sweeps.search.strategy import Strategy
 from trainers.training.job import Job
 
-# The most of `search.max_time` that is kept back from new trials, and from promotions.
-_CLOSING_SHARE = 0.7
-_CONFIRMING_SHARE = 0.55
 _TIMING_PASSES = 15  # What measuring a real-time factor takes, with building the model.
 # Ranking every trial at every step would slow a large sweep down. So one review serves a further
 # step for each this many trials.
@@ -39,22 +39,28 @@ class Schedule:
         survey: Survey,
         prices: Prices,
         earlier: Sequence[Observation[Candidate]] = (),
+        pace: Pace | None = None,
         *,
         threaded: bool = False,
     ) -> None:
         self.config, self.prices, self.earlier = config, prices, earlier
+        self._pace = pace
         self.budgets = config.search.budgets(config.train.epochs)
         self.baselines = list(map(survey.with_head, config.baseline_architectures()))
         names = (baseline.name for baseline in config.baselines)
         self._baseline_models = dict(zip(map(model_of, self.baselines), names, strict=True))
-        domain = SpaceDomain(survey, prices.admit, self._costs, config.train.options)
+        domain = SpaceDomain(survey, self._admit, self._costs, config.train.options)
         strategy = Strategy(config.search.strategy, domain, config.seed)
         self._lookahead = Lookahead(strategy, threaded=threaded)
         self._candidates: dict[str, Candidate] = {}
-        self._observed: dict[str, tuple[Entry, Observation[Candidate]]] = {}
+        self._observed: dict[str, tuple[Entry, Steering, Observation[Candidate]]] = {}
         self._review: _Review | None = None
         self._counted, self._searched = 0, 0
         self.exhausted = False
+
+    def _admit(self, total: Tally) -> bool:
+        pace = self._pace  # Proposals are made in a thread.
+        return self.prices.admit(total) and (not pace or pace.admit(total))
 
     def _costs(self, architecture: Architecture) -> tuple[float, ...]:
         return tuple(map(self.prices.of(architecture).__getitem__, self.config.objectives[1:]))
@@ -65,15 +71,16 @@ class Schedule:
         return self._candidates[entry.id]
 
     def _observations(self, results: Results) -> list[Observation[Candidate]]:
-        own = (self._observation(entry) for entry in results.entries if not entry.is_repeat)
+        steering = Steering.of(results)
+        own = (self._observation(e, steering) for e in results.entries if not e.is_repeat)
         return [*self.earlier, *own]
 
-    def _observation(self, entry: Entry) -> Observation[Candidate]:
+    def _observation(self, entry: Entry, steering: Steering) -> Observation[Candidate]:
         known = self._observed.get(entry.id)
-        if known is None or known[0] is not entry:
-            made = observe(entry, self._candidate(entry), self.config.objectives[0], self.budgets)
-            known = self._observed[entry.id] = entry, made
-        return known[1]
+        if known is None or known[0] is not entry or known[1] != steering:
+            made = observe(entry, self._candidate(entry), steering, self.budgets)
+            known = self._observed[entry.id] = entry, steering, made
+        return known[2]
 
     def facts(self, stored: Mapping[str, Any], has_results: bool) -> dict[str, Any]:
         """A baseline that has been trained stays one."""
@@ -129,7 +136,11 @@ class Schedule:
         if promotion := next(review.earned, None):
             return promotion
         if self.has_trials_left(results) and review.allows_trial:
-            if candidate := self._lookahead.take(partial(self._observations, results)):
+            candidate = self._lookahead.take(partial(self._observations, results))
+            if not candidate and self._pace:  # Every quick model has been tried.
+                self._pace = None
+                candidate = self._lookahead.take(partial(self._observations, results))
+            if candidate:
                 job = self.config.job(
                     candidate.architecture.replace(train=candidate.recipe), "search"
                 )
@@ -206,7 +217,7 @@ class _Review:
         closing = rest / self.forecast.parallel + self._confirming([*self._finalists, *owed])
         ends = self.forecast.makespan([self.forecast.seconds(None, self.full)])
         is_first = not any(entry.is_searched for entry in self.results.entries)
-        return is_first or ends + min(closing, _CLOSING_SHARE * self.total) <= self.left
+        return is_first or ends + min(closing, CLOSING_SHARE * self.total) <= self.left
 
     def allows_promotion(self, promotion: Promotion) -> bool:
         """It must be able to reach the full budget, and the first to do so always may."""
@@ -219,4 +230,4 @@ class _Review:
             [self.forecast.seconds(entry, self.full - entry.job["epochs"])]
         )
         confirming = self._confirming([*self._finalists, entry])
-        return ends + min(confirming, _CONFIRMING_SHARE * self.total) <= self.left
+        return ends + min(confirming, CONFIRMING_SHARE * self.total) <= self.left

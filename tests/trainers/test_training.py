@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -207,3 +208,21 @@ def test_the_demo_corpus_is_small_varied_and_cleanly_split():
         values = [{row[key] for row in rows} for rows in splits]
         assert sum(map(len, values)) == len(set.union(*values))
     assert len({word for rows in splits for row in rows for word in row["text"].split()}) >= 30
+
+
+def test_dev_loss_is_torchs_ctc_loss_per_token_of_what_can_be_spelled(tmp_path):
+    job, data = job_and_data(sweep_for(tmp_path, epochs=1))
+    odd = replace(data.dev[0], utterance=replace(data.dev[0].utterance, text="é"))
+    long = replace(data.dev[0], utterance=replace(data.dev[0].utterance, text="a" * 999))
+    trainer = Trainer(job, replace(data, dev=[*data.dev, odd, long]), torch.device("cpu"))
+    trainer.run_epoch()
+    for mode, found in trainer.curve[0].dev_loss.items():
+        model, total, count = trainer.model.in_mode(mode), 0, 0
+        for row in (row for row in data.dev if data.tokens.can_spell(row.utterance.text)):
+            features = torch.from_numpy(row.features[job.architecture.frontend].load().copy())
+            log_probs, steps = model(features[None], torch.tensor([len(features)]))
+            ids = torch.tensor(data.tokens.encode(row.utterance.text))
+            total += torch.ctc_loss(log_probs[0], ids, steps.tolist(), [len(ids)], 0, 2).item()
+            count += len(ids)
+        assert found == pytest.approx(total / count, rel=1e-4)
+    assert list(trainer.curve[0].dev_loss) == ["full", "cgmlp_only"]

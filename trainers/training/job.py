@@ -14,6 +14,7 @@ Purpose = Literal["search", "baseline", "confirmation", "ablation", "train"]
 
 # Ids leave these keys of the recipe out while they have their defaults, so stored ids still hold.
 _ADDED_KEYS = ("speed_perturbation", "average_last")
+_NO_LOSS = 100.0  # Ranks a dev loss that was not finite behind any that was.
 
 
 class Job(Record):
@@ -53,6 +54,16 @@ class Epoch(Frozen):
     loss: float  # Per token.
     dev: dict[Mode, Score]
     seconds: float
+    # Per token, of the CTC layer or the classes. Empty in curves from before it was recorded.
+    dev_loss: dict[Mode, float] = Field(default_factory=dict)
+
+    def measure(self, name: str) -> dict[str, float]:
+        """Return `wer`, `cer`, `dev_loss` or `train_loss`, by mode."""
+        if name == "train_loss":
+            return dict.fromkeys(self.dev, self.loss)
+        if name == "dev_loss":
+            return {mode: self.dev_loss.get(mode, _NO_LOSS) for mode in self.dev}
+        return {mode: getattr(score, name) for mode, score in self.dev.items()}
 
 
 class Counts(Frozen):

@@ -35,6 +35,7 @@ _STEPS_UNCHECKED = 100  # Looking at the loss makes the host wait for a GPU.
 
 Model = TypeVar("Model", bound=Backbone)
 Summary = TypeVar("Summary", bound=Frozen)
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -188,15 +189,15 @@ class Loop(ABC, Generic[Model, Summary]):
         raise Paused
 
     def _share_out(
-        self, decode: Callable[[Sequence[Example]], list[str]], examples: Sequence[Example]
-    ) -> list[str]:
+        self, decode: Callable[[Sequence[Example]], list[Result]], examples: Sequence[Example]
+    ) -> list[Result]:
         """Each process decodes its share, and all get every result. If one pauses, all do."""
         try:
             own = decode(share) if (share := examples[self.team.share]) else []
         except Paused:
             self.team.gather(None)
             raise
-        results = [""] * len(examples)
+        results: list[Any] = [None] * len(examples)
         for rank, found in enumerate(self.team.gather(own)):
             if found is None:
                 self._pause()

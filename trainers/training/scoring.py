@@ -1,36 +1,91 @@
 """Decoding a split and counting its errors."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import jiwer
+import torch
+from torch import Tensor
 
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Example
 from trainers.data.splits import speaker_of
+from trainers.data.tokens import outputs_needed
 from trainers.data.transfer import Feeder
+from trainers.models.heads.ctc import CtcHead
 from trainers.models.recognizer import Recognizer
 from trainers.training.errors import is_out_of_memory
 from trainers.training.job import Counts, Score
+
+Result = TypeVar("Result")
+
+
+class Assessment(NamedTuple):
+    """Of one utterance. Its loss is its share of its batch's, and 0 if it counts no tokens."""
+
+    hypothesis: str
+    loss: float
+    tokens: int
+
+
+def _by_batch(
+    model: Recognizer,
+    examples: Sequence[Example],
+    batch_seconds: float,
+    work: Callable[[list[int], Tensor, Tensor], Sequence[Result]],
+) -> list[Result]:
+    """Return a result for each example, in order. A batch that runs out of memory is halved."""
+    results: dict[int, Result] = {}
+    feed = Feeder(examples, model.architecture.frontend, model.device)
+    batches = list(make_batches(examples, batch_seconds, frontend=model.architecture.frontend))
+    while batches:
+        batch = batches.pop()
+        try:
+            results.update(zip(batch, work(batch, *feed(batch)), strict=True))
+        except Exception as error:
+            if len(batch) == 1 or not is_out_of_memory(error):
+                raise
+            batches += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+    return [results[index] for index in range(len(examples))]
 
 
 def decode_all(
     model: Recognizer, examples: Sequence[Example], batch_seconds: float, beam: int = 1
 ) -> list[str]:
     """Return a hypothesis for each example, in order."""
-    hypotheses: dict[int, str] = {}
-    feed = Feeder(examples, model.architecture.frontend, model.device)
-    batches = list(make_batches(examples, batch_seconds, frontend=model.architecture.frontend))
-    while batches:
-        batch = batches.pop()
-        try:
-            hypotheses.update(zip(batch, model.decode(*feed(batch), beam), strict=True))
-        except Exception as error:
-            if len(batch) == 1 or not is_out_of_memory(error):
-                raise
-            batches += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
-    return [hypotheses[index] for index in range(len(examples))]
+    return _by_batch(model, examples, batch_seconds, lambda _, *batch: model.decode(*batch, beam))
+
+
+@torch.no_grad()
+def assess_all(
+    model: Recognizer, examples: Sequence[Example], batch_seconds: float
+) -> list[Assessment]:
+    """Decode greedily, and take the loss of the CTC layer or the classes from the same frames.
+
+    A transcript that the tokens cannot spell, or that does not fit its frames, has no loss.
+    """
+    head, tokens = model.head, model.tokens
+    loss_of = partial(CtcHead.loss, head) if isinstance(head, CtcHead) else head.loss
+
+    def target_of(example: Example, frames: int) -> list[int]:
+        text = example.utterance.text
+        target = tokens.encode(text) if tokens.can_spell(text) else []
+        return target if outputs_needed(target) <= frames * head.spec.outputs_per_frame else []
+
+    def assess(batch: list[int], features: Tensor, lengths: Tensor) -> list[Assessment]:
+        frames, counts = model.encode(features, lengths)
+        hypotheses, counts = map(tokens.decode, head.decode(frames, counts, 1)), counts.cpu()
+        targets = list(map(target_of, (examples[index] for index in batch), counts.tolist()))
+        per_token = 0.0
+        if rows := [row for row, target in enumerate(targets) if target]:
+            loss = loss_of(frames[rows], counts[rows], [targets[row] for row in rows])
+            per_token = float(loss) / sum(map(len, targets))
+        pairs = zip(hypotheses, map(len, targets), strict=True)
+        return [Assessment(text, per_token * count, count) for text, count in pairs]
+
+    return _by_batch(model, examples, batch_seconds, assess)
 
 
 def score(references: list[str], hypotheses: list[str]) -> Score:

@@ -1,7 +1,7 @@
 """Training a recogniser, an epoch at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from operator import ge
 from typing import Any
@@ -20,8 +20,8 @@ from trainers.training.augment import spec_augment, stretch
 from trainers.training.errors import is_out_of_memory
 from trainers.training.graphs import GraphedEncoder, Recorder
 from trainers.training.job import Epoch, Job, Score
-from trainers.training.loop import Loop
-from trainers.training.scoring import decode_all, score
+from trainers.training.loop import Loop, Result
+from trainers.training.scoring import assess_all, decode_all, score
 from trainers.training.team import ALONE, Team
 
 # Stretched lengths are multiples of this, since each new shape has its convolutions compiled anew.
@@ -131,17 +131,33 @@ class Trainer(Loop[Recognizer, Epoch]):
 
     def _summarize(self, totals: list[float]) -> dict[str, Any]:
         num_tokens = sum(map(len, self.targets[: len(self.data.train)]))
-        return {"loss": totals[0] / max(1, num_tokens), "dev": self.score_dev()}
+        dev, dev_loss = self.score_dev()
+        return {"loss": totals[0] / max(1, num_tokens), "dev": dev, "dev_loss": dev_loss}
+
+    def score_dev(self) -> tuple[dict[Mode, Score], dict[Mode, float]]:
+        """Return the error rates, and the loss per token where it is defined."""
+        references = [example.utterance.text for example in self.data.dev]
+        scores, losses = {}, {}
+        for mode in self.job.architecture.modes:
+            rows = self._run(assess_all, self.data.dev, mode)
+            scores[mode] = score(references, [row.hypothesis for row in rows])
+            loss, tokens = sum(row.loss for row in rows), sum(row.tokens for row in rows)
+            if tokens and math.isfinite(loss):
+                losses[mode] = loss / tokens
+        return scores, losses
 
     def decode(self, examples: Sequence[Example], mode: Mode) -> list[str]:
+        return self._run(decode_all, examples, mode)
+
+    def _run(
+        self,
+        work: Callable[[Recognizer, Sequence[Example], float], list[Result]],
+        examples: Sequence[Example],
+        mode: Mode,
+    ) -> list[Result]:
         """In float32, whatever the training's precision, as a saved model is run."""
         model = self.model.eval() if mode == "full" else self.model.in_mode(mode)
         seconds = self.recipe.batch_seconds / self.descent.micro_batches / self.team.size
         if model.device.type == "cuda" and self.descent.micro_batches == 1:
             seconds = max(seconds, _GPU_SCORING_SECONDS)
-        return self._share_out(lambda own: decode_all(model, own, seconds), examples)
-
-    def score_dev(self) -> dict[Mode, Score]:
-        dev, modes = self.data.dev, self.job.architecture.modes
-        references = [example.utterance.text for example in dev]
-        return {mode: score(references, self.decode(dev, mode)) for mode in modes}
+        return self._share_out(lambda own: work(model, own, seconds), examples)

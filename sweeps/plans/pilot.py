@@ -1,0 +1,91 @@
+"""A brief training that shows whether a sweep's recipe can tell designs apart."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from sweeps.ledger.learning import CURE, SATURATED_WER
+from sweeps.stats.chance import Chance
+from trainers.data.dataset import Dataset
+from trainers.training.job import Epoch, Job
+from trainers.training.run import OnEpoch
+from trainers.training.trainer import Trainer
+
+PILOT_SECONDS = 90
+_FEWEST_EPOCHS = 3
+_FEWEST_ERRORS = 50  # Counting alone blurs a rate of so many errors by 14% of itself.
+
+
+def shorten(job: Job, data: Dataset, seconds: float) -> tuple[Job, Dataset, float]:
+    """Cut a job of so many seconds down: its epochs first, and then its audio.
+
+    Also return the share of the job that is left.
+    """
+    share = min(1.0, PILOT_SECONDS / seconds)
+    epochs = min(job.epochs, max(_FEWEST_EPOCHS, math.floor(share * job.epochs)))
+    train = data.train[:: max(1, round(epochs / job.epochs / share))]
+    recipe = job.recipe.model_copy(update={"epochs": epochs, "average_last": 1})
+    short = job.model_copy(update={"epochs": epochs, "recipe": recipe})
+    return short, replace(data, train=train), epochs / job.epochs * len(train) / len(data.train)
+
+
+def run_pilot(
+    job: Job,
+    data: Dataset,
+    device: torch.device,
+    on_epoch: OnEpoch,
+    *,
+    seconds: float,
+    chance: Chance,
+    objective: str,
+    cuda_graphs: bool,
+) -> dict[str, Any]:
+    """Train a cut-down copy of a job that would take `seconds`, and judge its end."""
+    job, data, share = shorten(job, data, seconds)
+    trainer = Trainer(job, data, device, cuda_graphs=cuda_graphs)
+    while len(trainer.curve) < job.epochs:
+        trainer.run_epoch()
+        on_epoch(trainer.curve)
+    curve = [
+        {"epoch": number, "train_loss": epoch.loss, "dev_loss": epoch.dev_loss.get("full")}
+        | dict(epoch.dev["full"], seconds=epoch.seconds)
+        for number, epoch in enumerate(trainer.curve, start=1)
+    ]
+    last, heard = trainer.curve[-1], job.epochs * sum(row.seconds for row in data.train)
+    words = sum(len(row.utterance.text.split()) for row in data.dev)
+    tells_apart, verdict = judge(last, chance, share, words, objective)
+    return {
+        "id": job.architecture.id,
+        "name": job.architecture.name,
+        "share": share,
+        "curve": curve,
+        "audio_seconds_per_second": heard / last.seconds,
+        "chance_cer": chance.cer,
+        "learned": last.dev["full"].cer < chance.bar,
+        "tells_designs_apart": tells_apart,
+        "verdict": verdict,
+    }
+
+
+def judge(
+    last: Epoch, chance: Chance, share: float, words: int, objective: str
+) -> tuple[bool | None, str]:
+    """Return yes, no or None for an open question, and why."""
+    wer, cer = last.dev["full"].wer, last.dev["full"].cer
+    state = f"CER is {cer:.1%}, where {chance.cer:.1%} can be had without hearing the audio"
+    if cer >= chance.bar and share < 1:
+        longer = f"A trial trains {1 / share:.2g} times as much, and may learn"
+        return None, f"It is too early to say: {state}. {longer}. If the first do not: {CURE}"
+    if cer >= chance.bar:
+        return False, f"This recipe will not tell designs apart: {state}. {CURE}"
+    if wer * words < _FEWEST_ERRORS:
+        return False, (
+            f"This dev set will not tell designs apart: the model gets only {wer * words:.0f} of "
+            "its words wrong. Use a larger or a harder one, or smaller models."
+        )
+    verdict = f"This recipe should tell designs apart: {state}."
+    if objective == "wer" and wer >= SATURATED_WER:
+        verdict += f" WER is saturated, at {wer:.0%}. If it stays so, CER will decide."
+    return True, verdict
