@@ -87,9 +87,9 @@ class SearchPlan(Plan):
             fitting = trials_that_fit(config, parallel, mean, sum(baselines))
             if fitting < min(FEW_TRIALS, trials or FEW_TRIALS):
                 warn(
-                    f"search.max_time has room for about {fitting} trial(s) of {mean:,.0f} s, which "
-                    "is too few for a search. Raise it, or lower data.max_hours, train.epochs or "
-                    "the models' size."
+                    f"search.max_time has room for about {fitting} trial(s) of {mean:,.0f} s, "
+                    "which is too few for a search. Raise it, or lower data.max_hours, "
+                    "train.epochs or the models' size."
                 )
         return {
             "trials": trials,

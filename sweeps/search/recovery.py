@@ -12,7 +12,9 @@ from sweeps.ledger.results import Results
 from sweeps.search.steering import Steering
 
 _LEAST_FINISHED = 5
-_HOPE = 1.0  # In standard deviations of a forecast.
+# The benefit of the doubt, in standard deviations of a forecast. It is 0 for this many trials, and
+# grows with each doubling, since a larger sweep has more to gain from near misses than from draws.
+_FEW_TRIALS, _HOPE_PER_DOUBLING, _MOST_HOPE = 8, 0.5, 2
 _LOWEST = 0.002  # Stands in for a perfect score, which has no logarithm.
 
 
@@ -57,11 +59,13 @@ def may_recover(results: Results, budgets: Sequence[int]) -> list[str]:
             rivals.append((guess[0], point.values(costs)))
         elif point.entry.status == "stopped" and (guess := forecast(point)):
             stopped.append((point, *guess))
+    trials = sum(entry.is_searched for entry in results.entries)
+    hope = min(_MOST_HOPE, _HOPE_PER_DOUBLING * math.log2(max(1, trials / _FEW_TRIALS)))
     leads: dict[str, float] = {}
     for point, mean, spread in stopped:
         own = point.values(costs)
         best = min((one for one, price in rivals if all(map(le, price, own))), default=math.inf)
-        if (lead := (best - mean) / spread) > -_HOPE:
+        if (lead := (best - mean) / spread) > -hope:
             leads[point.job] = max(lead, leads.get(point.job, lead))
     return sorted(leads, key=lambda job: -leads[job])
 

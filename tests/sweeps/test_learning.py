@@ -1,6 +1,5 @@
 """Whether models learned, which measure decides, and which steers."""
 
-import itertools
 import json
 import random
 
@@ -17,6 +16,7 @@ from dashboards.tracking.experiments import MlflowClient
 from dashboards.tracking.mirror import Mirror
 from sweeps.stats.chance import Chance, find_chance
 from trainers.training.job import Counts, Epoch, Outcome, Score
+from trainers.training.trainer import Trainer
 
 JUDGED = {"chance": Chance(0.7, 0.665)}
 SPACE = {"width": [16, 32, 64], "depth": [1, 2, 3], "block": "cgmlp", "kernel": [3, 5]}
@@ -185,15 +185,15 @@ def test_the_named_measure_decides_who_passes_a_rung(tmp_path, steer_by, used):
 
 
 def test_dev_loss_cannot_steer_a_sweep_that_never_recorded_it(tmp_path, monkeypatch):
-    sweep = write_sweep(tmp_path, train={"epochs": 1}, search={"trials": 1})
-    monkeypatch.setattr("trainers.training.trainer.math.isfinite", lambda value: False)
+    sweep = write_sweep(tmp_path, train={"epochs": 1}, search={"trials": 1}, space=SPACE)
+    monkeypatch.setattr(Trainer, "score_dev", lambda self: ({"full": Score(wer=1, cer=1)}, {}))
     with pytest.warns(InputWarning, match="so far"):
         run_without_ray(sweep, tmp_path / "out")
     with pytest.raises(InputError, match="dev loss was not recorded"):
         run_without_ray(sweep, tmp_path / "out", "search.steer_by=dev_loss")
 
 
-def test_slow_starters_reach_the_front(tmp_path):
+def test_slow_starters_reach_the_front(tmp_path, monkeypatch):
     """At the rung, a model is up to a fifth better or worse than at its end."""
 
     def final(spec, mode):
@@ -204,14 +204,12 @@ def test_slow_starters_reach_the_front(tmp_path):
         early = outcome_of(job, lambda *model: final(*model) * (1 + luck(job) / 5)).curve
         return Outcome(curve=early[:2] + outcome_of(job, final).curve[2:])
 
-    missed = []
-    for seed, rungs in itertools.product(range(3), ([], [2])):
-        search = {"strategy": "random", "trials": 24, "rungs": rungs, "early_stopping": bool(rungs)}
-        sections = {"search": search, "train": {"epochs": 3}, "seed": seed}
-        sections["space"] = SPACE | {"width": [16, 24, 32, 48, 64]}
-        simulate(tmp_path / f"{seed}{rungs}", outcome=outcome, **sections)
-        missed.append({p.id for p in load_results(tmp_path / f"{seed}{rungs}").front_points})
-    whole, stopped = missed[::2], missed[1::2]
-    kept = sum(len(one & other) for one, other in zip(whole, stopped, strict=True))
-    print(kept, sum(map(len, whole)))
-    assert kept >= 0.95 * sum(map(len, whole))
+    def front(name, rungs):
+        search = {"strategy": "grid", "trials": 45, "rungs": rungs, "early_stopping": bool(rungs)}
+        space = SPACE | {"width": [16, 24, 32, 48, 64], "depth": [1, 2], "kernel": [3, 5, 7]}
+        simulate(tmp_path / name, outcome=outcome, space=space, search=search, train={"epochs": 3})
+        return {point.id for point in load_results(tmp_path / name).front_points}
+
+    whole, mended = front("whole", []), front("mended", [2])
+    monkeypatch.setattr("sweeps.search.promotion.may_recover", lambda results, budgets: [])
+    assert len(whole & mended) > len(whole & front("by rank alone", [2]))

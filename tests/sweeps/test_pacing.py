@@ -59,7 +59,7 @@ def test_dear_models_follow_when_every_quick_one_has_been_tried(tmp_path):
     assert [job.architecture.width for job in jobs] == [16, 16, 256, 256]
 
 
-@pytest.mark.parametrize("max_time", [1500, 6000])
+@pytest.mark.parametrize("max_time", [1000, 2000])
 def test_the_trials_that_fit_are_about_those_that_run(tmp_path, max_time):
     search = {"strategy": "random", "max_time": max_time, "early_stopping": True}
     sections = {"space": WIDE, "search": search, "confirm": True, "train": {"epochs": 8}}
