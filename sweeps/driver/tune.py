@@ -48,6 +48,14 @@ def _remove_scratch(trial: Trial) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def _error_text(trial: Trial) -> str:
+    """Read what Ray said of a worker's end. `Trial.get_error` looks in a copy that comes later."""
+    with suppress(FileNotFoundError):
+        if trial.error_file:
+            return Path(trial.error_file).read_text(errors="replace")
+    return ""
+
+
 class _Dispatcher(tune.Callback):
     """Carries Tune's events to the coordinator, and stops the sweep when it must."""
 
@@ -151,10 +159,10 @@ class _Dispatcher(tune.Callback):
             stack.replace(self.coordinator.ledger.folder / place)
             cause = f"it hung: no batch ended in {limit:g} s (resources.hang_timeout). See {place}"
             return Failure("lost", cause)
-        error = trial.get_error()
-        if isinstance(error, ray.exceptions.OutOfMemoryError) or "low on memory" in str(error):
+        error = _error_text(trial)
+        if "low on memory" in error:
             return Failure("memory_taken", "Ray ended its worker, since the node was out of memory")
-        if "node has died" in str(error) or "node was terminated" in str(error):
+        if "node has died" in error or "node was terminated" in error:
             return Failure("lost", "its node was lost")
         if self.coordinator.config.resources.ray_address:  # Ray notices a lost node only later.
             return Failure("lost", "its worker process died: its node was lost, or memory ran out")

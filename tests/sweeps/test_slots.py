@@ -122,15 +122,24 @@ def test_a_sweep_stops_when_its_last_gpu_breaks_and_loses_nothing(tmp_path):
     assert len(simulate(tmp_path, **FEW)) == 6
 
 
-@pytest.mark.parametrize("sections", [SEARCH, ABLATION])
-def test_a_healthy_machine_retries_what_a_sick_one_failed(tmp_path, sections):
+@pytest.mark.parametrize(
+    ("sections", "purpose"),
+    [
+        (SEARCH | {"baselines": ["conformer_proxy", "branchformer_proxy"]}, "baseline"),
+        (ABLATION, "ablation"),
+    ],
+)
+def test_a_healthy_machine_retries_what_a_sick_one_failed(tmp_path, sections, purpose):
     health = iter([False])
     sick = failing("lost", lambda *_: next(health, True), FOUR_GPUS[:1])
     simulate(tmp_path, machine=sick, **sections)
     assert load_results(tmp_path).facts["ending"].startswith("the machine failed 5 trials in a row")
     assert statuses(tmp_path) == ["completed"] + ["failed"] * 5
+    failed = load_results(tmp_path).entries[1:]
+    assert purpose in {entry.job["purpose"] for entry in failed}
     with pytest.warns(InputWarning, match=r"5 failed trial\(s\) are queued again"):
-        simulate(tmp_path, **sections)
+        again = simulate(tmp_path, **sections)
+    assert [job.id for job in again[:5]] == [entry.id for entry in failed]
     assert set(statuses(tmp_path)) <= {"completed", "stopped"}
 
 
@@ -206,3 +215,14 @@ def test_on_ray_one_bad_gpu_in_four_costs_no_trial(tmp_path, monkeypatch):
     attempts = [path.read_text() for path in tmp_path.glob("out/jobs/*/attempts.jsonl")]
     assert {json.loads(text)["visible_gpus"] for text in attempts} == {"GPU-a", "2", "5"}
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "GPU-a,GPU-b"
+
+
+def test_a_worker_that_ray_ends_for_memory_is_the_machines_failure(tmp_path, monkeypatch):
+    """Ray's own monitor ends it, since this threshold makes any node look full."""
+    monkeypatch.setenv("RAY_memory_usage_threshold", "0.0001")
+    monkeypatch.setattr("sweeps.search.slots.MOST_LOSSES", 1)
+    sweep = write_sweep(tmp_path, search={"trials": 1}, train={"epochs": 50})
+    plan = plan_sweep(load_sweep(sweep), lambda done, total: None)
+    trial = run_plan(plan, tmp_path / "out", time.monotonic()).report()["trials"][0]
+    assert trial["error"].startswith("Ray ended its worker, since the node was out of memory")
+    assert trial["failure"] == "machine"

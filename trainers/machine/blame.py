@@ -47,9 +47,10 @@ def machine_failure(error: Exception, device: torch.device) -> Failure | None:
         return None
     if _BUSY in text:
         return Failure("gpu_taken", "another process has its GPU, which is in exclusive mode")
-    if isinstance(error, NoGpuError) or any(sign in text for sign in _BROKEN if "CUDA" in text):
+    names_gpu = "CUDA" in text or "NVIDIA" in text
+    if isinstance(error, NoGpuError) or (names_gpu and any(sign in text for sign in _BROKEN)):
         return Failure("broken", cause)
-    # Such as an illegal address, which either could cause.
+    # Such as an illegal address or a missing kernel, which either could cause.
     return Failure("lost", cause) if any(sign in text for sign in _CUDA) else None
 
 
