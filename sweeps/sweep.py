@@ -69,6 +69,27 @@ def run_plan(
         ) from error
 
 
+def _timer_changes(earlier: SweepConfig, facts: dict[str, Any], plan: Plan) -> list[str]:
+    """List an edit of `rtf_device` that moves the timing between a CPU and a GPU.
+
+    Left at `auto` it follows the training, which may move to any machine. That gives a warning.
+    """
+    if not plan.config.measures_time:
+        return []
+    # A ledger from before `rtf_device` was timed where it trained.
+    recorded = facts.get("rtf_device") or ("cuda" if facts["placement"]["gpus"] else "cpu")
+    before, now = recorded.partition(":")[0], "cuda" if plan.timer else "cpu"
+    if before == now:
+        return []
+    if earlier.rtf_device != plan.config.rtf_device:
+        return [f"rtf_device: was timed on {before}, and would now be timed on {now}"]
+    warn(
+        f"rtf was timed on {before}, and is now timed on {now}. The search and limits.max_rtf keep "
+        "the first forecast. Once another model is trained, all are timed afresh."
+    )
+    return []
+
+
 def _open(ledger: Ledger, plan: Plan) -> dict[str, Any]:
     """Refuse what may not change, and record this run. Return the facts."""
     facts, entries = ledger.read()
@@ -78,7 +99,8 @@ def _open(ledger: Ledger, plan: Plan) -> dict[str, Any]:
         # A stored plugin path is never run: only the user's own sweep file can ask for that.
         kept = {key: value for key, value in facts["config"].items() if key not in _FREE_TO_CHANGE}
         stored = Document(str(ledger.path), kept)
-        before = fixed_settings(stored.validate(SweepConfig), facts["fingerprint"])
+        earlier = stored.validate(SweepConfig)
+        before = fixed_settings(earlier, facts["fingerprint"])
         changes = list(list_changes(before, fixed_settings(plan.config, plan.data.fingerprint)))
         if any(change.startswith("data") for change in changes) and (
             plan.config.ablation or facts["baselines"].keys() != plan.summary()["baselines"].keys()
@@ -87,6 +109,7 @@ def _open(ledger: Ledger, plan: Plan) -> dict[str, Any]:
         # These have been scored on the test sets.
         if plan.config.ablation or any(entry.is_repeat for entry in entries):
             changes += list_changes(facts["tests"], plan.data.test_fingerprint, "data.test")
+        changes = changes or _timer_changes(earlier, facts, plan)
         if changes:
             if any(change.startswith("data") for change in changes):
                 changes += changed_utterances(ledger.folder, plan.data)

@@ -11,8 +11,6 @@ def fixed_settings(config: SweepConfig, fingerprint: Mapping[str, str]) -> dict[
     fixed = config.model_dump(
         mode="json", include={"seed", "space", "objectives", "audio_seconds", "limits", "train"}
     )
-    if config.measures_time:  # Which GPU times the models may change, as the machine may.
-        fixed["rtf_device"] = config.rtf_device.partition(":")[0]
     if config.ablation:
         fixed["ablation"] = {"baseline": config.ablation.baseline.id}
     return fixed | {"data": dict(fingerprint)}

@@ -79,7 +79,10 @@ def _timer(config: SweepConfig, gpus: Sequence[Gpu], *, trains_on_gpus: bool) ->
     if not config.measures_time or name == "cpu" or (name == "auto" and not trains_on_gpus):
         return None
     if name != "auto" or not gpus:
-        gpus = usable_gpus(probe_gpus(name), name, cure="set rtf_device to cpu")
+        try:
+            gpus = usable_gpus(probe_gpus(name), name, cure="set it to cpu")
+        except InputError as error:
+            raise InputError(f"rtf_device: {error}") from None
     return max(gpus, key=lambda gpu: gpu.free_bytes >> 30, default=None)
 
 

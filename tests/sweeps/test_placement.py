@@ -1,15 +1,17 @@
 """Sharing cores and GPUs among trials, on GPUs as the probes would find them."""
 
+import time
 from collections import Counter
 
 import pytest
-from helpers import gpu, write_sweep
+from helpers import drive_here, gpu, write_sweep
 
 from branchsweep import InputError, InputWarning, check_sweep
-from sweeps.config.changes import fixed_settings
 from sweeps.config.sweep import Resources, load_sweep
+from sweeps.ledger.store import Ledger
 from sweeps.placement import Node, place, place_on_cluster, trials_per_gpu, with_room
 from sweeps.plans import machine, plan_sweep
+from sweeps.sweep import run_plan
 
 GIB = 2**30
 TWO = [gpu(0), gpu(1)]
@@ -147,10 +149,29 @@ def test_an_exclusive_gpu_cannot_both_time_and_train(plan_on):
         plan_on(gpus[:1], objectives=["wer", "rtf"])
 
 
-def test_times_from_two_kinds_of_device_never_meet_in_one_sweep():
-    def fixed(device, cost="rtf"):
-        sweep = {"data": {"train": "x"}, "objectives": ["wer", cost], "rtf_device": device}
-        return fixed_settings(load_sweep(sweep), {})
+def test_a_missing_timing_device_is_named_by_its_key(plan_on):
+    with pytest.raises(InputError, match=r"^rtf_device: a GPU is asked for.*set it to cpu"):
+        plan_on([], objectives=["wer", "rtf"], rtf_device="cuda")
 
-    assert fixed("cpu") != fixed("cuda:0") == fixed("cuda:1")
-    assert fixed("cpu", "gflops") == fixed("cuda", "gflops")
+
+def test_a_sweep_from_before_rtf_device_goes_on_and_never_changes_its_timer_unsaid(
+    plan_on, tmp_path, monkeypatch
+):
+    def run(gpus, trials=1, **sections):
+        search = {"trials": trials, "strategy": "random"}
+        sections |= {"objectives": ["wer", "rtf"], "search": search, "train": {"epochs": 1}}
+        return run_plan(plan_on(gpus, **sections), tmp_path / "out", time.monotonic())
+
+    monkeypatch.setattr("sweeps.sweep.drive", drive_here)
+    run([])
+    with (ledger := Ledger(tmp_path / "out")).driving():
+        config = ledger.read()[0]["config"]
+        del config["rtf_device"], config["resources"]["device"]
+        ledger.note({"config": config, "rtf_device": None})
+    with pytest.raises(InputError, match="rtf_device: was timed on cpu, and would now be timed on"):
+        run(TWO, rtf_device="cuda")
+    assert len(run([], trials=2).facts["rtf"]) == 2
+    assert run(TWO, rtf_device="cpu").facts["rtf_device"] == "cpu"
+    run([])
+    with pytest.warns(InputWarning, match="rtf was timed on cpu, and is now timed on cuda"):
+        run(TWO)

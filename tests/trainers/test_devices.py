@@ -15,8 +15,6 @@ from branchsweep import build_encoder, register_block
 from search_space.inputs.errors import InputWarning
 from search_space.modules.wide_conv import WideConv2d
 from search_space.specs.layers import BLOCKS
-from sweeps.config.sweep import Resources
-from sweeps.placement import place, trials_per_gpu
 from trainers.data.transfer import Feeder
 from trainers.models.heads import ctc_loss
 from trainers.training.optimizers import _orthogonalize_together
@@ -136,9 +134,3 @@ def test_without_triton_the_loss_is_torchs_and_a_warning_says_why(monkeypatch):
     monkeypatch.setitem(sys.modules, "trainers.models.heads.ctc_kernels", None)
     with pytest.warns(InputWarning, match="Triton cannot run here .ModuleNotFoundError"):
         assert ctc_loss._kernels.__wrapped__(CPU) is None
-
-
-def test_trials_share_a_gpu_as_far_as_memory_and_cores_allow():
-    assert [trials_per_gpu(16e9, size) for size in (1e9, 5e9, 30e9)] == [4, 2, 1]
-    for cores, expected in (16, (8, 2, 0.25)), (4, (4, 1, 0.5)), (1, (1, 1, 1)):
-        assert tuple(vars(place(Resources(), 24, cores, gpus=2, per_gpu=4)).values()) == expected
