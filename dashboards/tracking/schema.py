@@ -54,8 +54,8 @@ def check_schema(uri: str) -> None:
     age, shown = _age(uri), without_credentials(uri)
     if age == "older":
         raise InputError(
-            f"{shown}: is of an older MLflow than {mlflow.__version__}, which could not read it "
-            f"after an upgrade. If its users agree, back it up and run "
+            f"{shown}: is of an older MLflow than {mlflow.__version__}, and its users could not "
+            "read it after an upgrade. If they agree, back it up and run "
             f"`mlflow db upgrade {shown}`. Or name another store."
         )
     if age == "newer":
@@ -86,6 +86,11 @@ def check_schema_if_up(uri: str) -> None:
 
 def upgrade_own(uri: str) -> None:
     """Migrate a sweep folder's own database, if it is older. `mlflow db upgrade` does the same."""
-    if _age(uri) == "older":
+    if (age := _age(uri)) == "newer":
+        raise InputError(
+            f"{database_file(uri)}: is of a newer MLflow than {mlflow.__version__}. Upgrade "
+            "MLflow, or delete the file, which is rebuilt from the ledger."
+        )
+    if age == "older":
         with _engine(uri) as engine:
             mlflow.store.db.utils._upgrade_db(engine)
