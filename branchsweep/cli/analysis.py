@@ -17,6 +17,7 @@ from branchsweep.cli.output import (
     progress_bar,
 )
 from search_space.inputs.errors import InputError
+from trainers.machine.libraries import require_torch
 
 
 def analyze(
@@ -59,6 +60,7 @@ def analyze(
     """Look inside a model: its branches, attention, speed, phones and errors."""
     if file and file.is_dir():
         raise InputError(f"{file}: is a folder. Name a file, such as {file / 'analysis.json'}.")
+    require_torch()
     from branchsweep.cli.analysis_view import print_analysis
     from dashboards.pages.analysis import analysis_page
     from search_space.storage import write_text

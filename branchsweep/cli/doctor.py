@@ -50,7 +50,7 @@ def _rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     versions, cores, memory = report["versions"], report["cores"], report["memory"]
     yield "Host", report["host"]
     yield "Versions", ", ".join(f"{name} {versions[name]}" for name in _SHOWN if name in versions)
-    build = f"torch is built for CUDA {report['cuda']}" if report["cuda"] else "torch has no CUDA"
+    build = f"torch is built for CUDA {report['cuda']}" if report["cuda"] else "CUDA is not loaded"
     yield "Driver", f"{report['gpu_driver'] or 'none from NVIDIA'}; {build}"
     if report["visible_gpus"] is not None:
         yield "Visible", f"CUDA_VISIBLE_DEVICES={report['visible_gpus']}"

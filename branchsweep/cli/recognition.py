@@ -19,6 +19,8 @@ from branchsweep.cli.output import (
     print_json,
     progress_bar,
 )
+from search_space.inputs.errors import InputError
+from trainers.machine.libraries import require_torch
 
 Beam = Annotated[int, typer.Option(help="Hypotheses kept in the search. 1 is greedy.")]
 Window = Annotated[
@@ -40,7 +42,7 @@ def transcribe(
     as_json: AsJson = False,
 ) -> None:
     """Print each file's text: alone, or with several files after its path and a tab."""
-    from search_space.inputs.errors import InputError
+    require_torch()
     from trainers.corpora.recordings import read_header
     from trainers.corpora.utterance import Recording, RowError
     from trainers.models.folder import load_model
@@ -88,6 +90,7 @@ def evaluate(
     skip_bad_rows: reading.SkipBadRows = False,
 ) -> None:
     """Score a model on a corpus, whose recordings may be of any length."""
+    require_torch()
     from trainers import evaluation
 
     load_plugins(plugins)

@@ -63,7 +63,7 @@ def run(
     overrides: Overrides = None,
     device: Device = None,
     retry_failed: Annotated[
-        bool, typer.Option("--retry-failed", help="Also try every failed trial again.")
+        bool, typer.Option("--retry-failed", help="Try every failed trial again.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -84,7 +84,7 @@ def run(
         err.print(f"error: {results.facts['ending']}", style="red")
         err.print(
             f"Tracebacks are in {results.folder / 'jobs'}. A new run goes on with new trials, and "
-            "with --retry-failed also with these."
+            "those that the machine failed. With --retry-failed it tries all of these again."
         )
         raise typer.Exit(1)
     if not results.scored:

@@ -16,13 +16,12 @@ from trainers.machine.device_names import gpu_index
 from trainers.machine.smi import Driver, query_driver
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
-GPU_THREADS = (
-    4  # The most for a training on a GPU: one launches kernels, and the rest make batches.
-)
+# The most for a training on a GPU: one launches kernels, and the rest make batches.
+GPU_THREADS = 4
 _KERNEL = [sys.executable, "-P", str(Path(__file__).with_name("kernel.py"))]
 _ANSWER_SECONDS = 180  # Importing torch from a network file system can take a minute.
 _LEAST_FREE_BYTES = 2**29  # Beside a CUDA context.
-_ASK_FOR_CPU = "give --device cpu, which wins over resources.device and resources.gpus_per_trial"
+_ASK_FOR_CPU = "give --device cpu"
 _CURES = {
     "no kernel image": "Install a torch that is built for this GPU",
     "too old": "Update the driver, or install a torch that is built for an older CUDA",
@@ -112,7 +111,7 @@ def named_gpus(gpus: Sequence[Gpu], device: str) -> list[Gpu]:
         return list(gpus)
     if index >= len(gpus):
         seen = f"only {', '.join(f'cuda:{gpu.index}' for gpu in gpus)}" if gpus else "no GPU"
-        raise InputError(f"device {device}: torch sees {seen}. Choose another.")
+        raise InputError(f"{device} is asked for, but torch sees {seen}. Choose another device.")
     return [gpus[index]]
 
 
