@@ -6,7 +6,8 @@ SPEECH is a folder with train.jsonl and dev.jsonl. `scripts/gpu-checks` runs thi
 
 Both sides are built from one ESPnet config, and get the same batches, augmentation, scoring and
 checkpoints from our trainer. ESPnet's encoder runs under plain autocast with torch's CTC and fused
-AdamW. Ours has the default recipe, whose Muon is more work. ESPnet's own trainer is not timed.
+AdamW. Ours has the default recipe, whose Muon is more work, and is timed with CUDA graphs and
+without. ESPnet's own trainer is not timed.
 """
 
 import argparse
@@ -31,7 +32,6 @@ from train_speed import Shape, build_pair
 from sweeps.config.sweep import load_sweep
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Dataset, prepare_data
-from trainers.models.heads.ctc_loss import torch_ctc_loss
 from trainers.training.descent import Descent
 from trainers.training.job import Job
 from trainers.training.oversight import Oversight
@@ -80,8 +80,6 @@ class EspnetTrainer(Trainer):
         super().__init__(job, data, device, cuda_graphs=False)
         self.model.encoder = _EspnetEncoder(_pair(case)[1]["espnet"]).to(device)
         self.descent = Descent(self.model, job.recipe, self.team)
-        head = self.model.head
-        head.loss = lambda frames, counts, targets: torch_ctc_loss(*head(frames, counts), targets)
 
     def _encode(self, features: Tensor, lengths: Tensor) -> Tensor:
         with torch.autocast(features.device.type, torch.bfloat16, features.is_cuda):
@@ -137,7 +135,8 @@ def run_trial(contender: str, setting: Setting, epochs: int | None, seed: int) -
         mock.patch("trainers.training.run.Trainer", _trainer_for(contender, PROXY)),
     ):
         oversight = Oversight(on_incident=sys.exit)  # It would spoil the figure.
-        outcome = run_job(job, data, Path(folder), setting.device, lambda curve: None, oversight)
+        place = Path(folder), setting.device
+        outcome = run_job(job, data, *place, lambda curve: None, oversight, cuda_graphs=True)
     return {"cer": outcome.curve[-1].dev["full"].cer}
 
 

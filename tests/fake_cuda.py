@@ -97,6 +97,12 @@ def _ctc_kernels(log_probs, table):
     return log_probs
 
 
+def _ctc_loss(log_probs, targets, lengths, counts, blank, reduction):
+    assert log_probs.dtype == torch.float32 and targets.is_cuda
+    assert not (lengths.is_cuda or counts.is_cuda)  # torch would read them back.
+    return log_probs.sum()
+
+
 def _rnnt_loss(logits, targets, lengths, counts, blank, reduction):
     assert logits.dtype == torch.float32 and logits.is_contiguous() and logits.numel() < 2**31
     assert all(one.is_cuda and one.dtype == torch.int32 for one in (targets, lengths, counts))
@@ -170,6 +176,7 @@ def fake_cuda():
         (torch.Tensor, "backward", _backward),
         (F, "scaled_dot_product_attention", _attention),
         (ctc_loss, "_kernels", lambda device: _ctc_kernels),
+        (F, "ctc_loss", _ctc_loss),
         (transducer, "rnnt_loss", _rnnt_loss),
     ]
     with device.fake:  # On entry, it gives CUDA a device guard that needs no driver.

@@ -95,7 +95,7 @@ class Resources(Record):
     ray_address: Annotated[str, AfterValidator(_check_address)] | None = None
     checkpoint_every: Duration = CHECKPOINT_SECONDS
     hang_timeout: Duration = 600.0
-    cuda_graphs: bool = True
+    cuda_graphs: bool = False
 
     @property
     def wanted_device(self) -> str:

@@ -25,9 +25,9 @@ def weights_of(model):
     return torch.cat([weight.detach().flatten().cpu() for weight in model.parameters()])
 
 
-def train(job, data, folder, device, **oversight):
+def train(job, data, folder, device, graphs=True, **oversight):
     oversight = Oversight(on_incident=pytest.fail, **oversight)
-    return run_job(job, data, folder, device, lambda curve: None, oversight)
+    return run_job(job, data, folder, device, lambda curve: None, oversight, cuda_graphs=graphs)
 
 
 @pytest.mark.parametrize("head", ["ctc", "attention", "transducer"])
@@ -39,14 +39,15 @@ def test_a_finalist_learns_and_is_analysed_and_loads_on_a_cpu(device, tmp_path, 
     assert load_model(tmp_path).device == CPU
 
 
-def test_a_resumed_training_draws_the_same_dropout(device, tmp_path):
+@pytest.mark.parametrize("graphs", [False, True])
+def test_a_resumed_training_draws_the_same_dropout(device, tmp_path, graphs):
     """Sums on a GPU come in any order, so the weights are close and not equal."""
     job, data = job_of(SKIPPING, epochs=1, batch_seconds=10, precision="float32", dropout=0.3)
-    train(job, data, tmp_path / "unbroken", device)
+    train(job, data, tmp_path / "unbroken", device, graphs)
     calls = itertools.count()
     with pytest.raises(Paused):
-        train(job, data, tmp_path / "resumed", device, wants_stop=lambda: next(calls) == 2)
-    train(job, data, tmp_path / "resumed", device)
+        train(job, data, tmp_path / "resumed", device, graphs, wants_stop=lambda: next(calls) == 2)
+    train(job, data, tmp_path / "resumed", device, graphs)
     start = weights_of(Trainer(job, data, CPU).model)
     one, other = (weights_of(load_model(tmp_path / name)) for name in ("unbroken", "resumed"))
     assert (one - other).norm() < 0.05 * (one - start).norm()

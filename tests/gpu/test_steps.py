@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from search_space.specs.head import Head
 from trainers.models.heads import build_head
-from trainers.models.heads.ctc_loss import ctc_loss
+from trainers.models.heads.ctc_loss import kernel_ctc_loss
 from trainers.pretraining.config import Pretraining
 from trainers.pretraining.trainer import Pretrainer
 
@@ -76,8 +76,10 @@ def test_updates_are_the_cpus(device, precision):
     assert error_of(*moves) < {"float32": 0.02, "bfloat16": 0.6}[precision]
 
 
-@pytest.mark.parametrize("graphs", [False, True])
-@pytest.mark.parametrize("head", ["ctc", "attention", "classifier"])
+@pytest.mark.parametrize(
+    ("head", "graphs"),
+    [("ctc", True), ("attention", True), ("classifier", True), ("classifier", False)],
+)
 def test_a_step_never_makes_the_host_wait(cuda, head, graphs):
     trainer = trainer_of(SKIPPING | {"head": head}, cuda, cuda_graphs=graphs, stretch=0)
     trainer.step(BATCHES[0], lr=1e-3)
@@ -108,10 +110,10 @@ def test_the_ctc_loss_is_torchs_in_float64(device, steps, labels, tokens):
     by_time = logits.log_softmax(-1).transpose(0, 1)
     expected = F.ctc_loss(by_time, ids, lengths, counts, reduction="sum")
     targets = [row[:count] for row, count in zip(ids.tolist(), counts, strict=True)]
-    found = ctc_loss(logits.float().to(device).log_softmax(-1), lengths, targets)
+    found = kernel_ctc_loss(logits.float().to(device).log_softmax(-1), lengths, targets)
     assert found.item() == pytest.approx(expected.item(), rel=1e-5)
     assert error_of(*(torch.autograd.grad(loss, logits) for loss in (found, expected))) < 1e-2
-    too_long = ctc_loss(torch.zeros(1, 2, 2, device=device), torch.tensor([2]), [[1, 1]])
+    too_long = kernel_ctc_loss(torch.zeros(1, 2, 2, device=device), torch.tensor([2]), [[1, 1]])
     assert too_long.isinf()
 
 

@@ -109,16 +109,17 @@ def test_matrices_padded_to_one_batch_get_the_updates_that_they_get_alone():
 INTERPRETED = """
 import torch
 from trainers.models.heads.ctc_kernels import CtcLosses
-from trainers.models.heads.ctc_loss import label_table, torch_ctc_loss
+from trainers.models.heads.ctc_loss import check_kernels, ctc_loss, label_table
 
 torch.manual_seed(0)
 logits, lengths = torch.randn(6, 9, 4, requires_grad=True), torch.tensor([9, 7, 0, 5, 3, 3])
 targets = [[1, 1, 2, 3, 1], [2], [], [], [1, 2, 3], [2, 2]]
 ours = CtcLosses.apply(logits.log_softmax(-1), label_table(lengths, targets)).sum()
-theirs = torch_ctc_loss(logits.log_softmax(-1), lengths, targets)
+theirs = ctc_loss(logits.log_softmax(-1), lengths, targets)
 results = ([loss, *torch.autograd.grad(3 * loss, logits)] for loss in (ours, theirs))
 torch.testing.assert_close(*results)
 assert CtcLosses.apply(torch.zeros(1, 2, 2), label_table(torch.tensor([2]), [[1, 1]])).isinf()
+check_kernels(CtcLosses.apply, torch.device("cpu"))
 """
 
 
@@ -128,6 +129,11 @@ def test_the_ctc_kernels_give_torchs_loss_in_tritons_interpreter():
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     root = Path(__file__).parents[2]
     subprocess.run([sys.executable, "-c", INTERPRETED], env=environment, cwd=root, check=True)
+
+
+def test_kernels_that_give_another_loss_are_refused():
+    with pytest.raises(ArithmeticError):
+        ctc_loss.check_kernels(lambda log_probs, table: -log_probs[..., 0].sum(1), CPU)
 
 
 def test_without_triton_the_loss_is_torchs_and_a_warning_says_why(monkeypatch):

@@ -1,5 +1,7 @@
 """Steps on fake CUDA tensors: right devices, dtypes and strides, no waits, and few launches."""
 
+from unittest import mock
+
 import pytest
 import torch
 from fake_cuda import CUDA, HostRead, fake_cuda
@@ -7,6 +9,7 @@ from step_cases import CASES, job_of, trainer_of
 
 from branchsweep import register_block
 from search_space.modules.streaming import EncoderStream
+from sweeps.config.sweep import load_sweep
 from trainers.models.recognizer import Recognizer
 from trainers.pretraining.config import Pretraining
 from trainers.pretraining.trainer import Pretrainer
@@ -14,10 +17,10 @@ from trainers.pretraining.trainer import Pretrainer
 BATCH = list(range(7))
 
 
-def calls_of_a_step(case, **recipe):
+def calls_of_a_step(case, cuda_graphs=False, **recipe):
     job_of(case, **recipe)  # Features are computed before the device is faked.
     with fake_cuda() as calls:
-        trainer = trainer_of(case, CUDA, **recipe)
+        trainer = trainer_of(case, CUDA, cuda_graphs=cuda_graphs, **recipe)
         calls.clear()
         totals = trainer.step(BATCH, lr=1e-3)
     assert totals.is_cuda and totals.dtype == torch.float32
@@ -31,6 +34,15 @@ def test_a_step_stays_on_the_device_and_never_waits(case):
     gradients = [w.grad for w in trainer.model.parameters() if w.requires_grad]
     assert case == "skipping" or all(one is not None for one in gradients)
     assert all(one.is_cuda and one.dtype == torch.float32 for one in gradients if one is not None)
+
+
+def test_graphs_and_our_ctc_kernels_are_used_only_on_request(monkeypatch):
+    monkeypatch.setattr("trainers.training.trainer.MAX_GRAPHED_LAYER_FLOPS", 0)
+    assert not load_sweep({"data": {"train": "unused"}}).resources.cuda_graphs
+    for asked in False, True:
+        with mock.patch("fake_cuda._ctc_kernels", side_effect=lambda rows, table: rows) as kernels:
+            calls_of_a_step(CASES["cgmlp"], cuda_graphs=asked)
+        assert kernels.called == asked
 
 
 def test_a_step_in_float32_casts_nothing():

@@ -32,7 +32,7 @@ def run_job(
     oversight: Oversight | None = None,
     team: Team = ALONE,
     *,
-    cuda_graphs: bool = True,
+    cuda_graphs: bool = False,
 ) -> Outcome:
     """Train to the job's budget, and publish the outcome in `folder`.
 

@@ -23,7 +23,7 @@ def step_seconds(trainer: Trainer, batches: list[list[int]], lr: float = 0.0) ->
 
 
 def estimate_seconds(
-    job: Job, data: Dataset, device: torch.device, *, cuda_graphs: bool = True
+    job: Job, data: Dataset, device: torch.device, *, cuda_graphs: bool = False
 ) -> float:
     trainer = Trainer(job, data, device, cuda_graphs=cuda_graphs)
     seconds, frontend = job.recipe.batch_seconds, job.architecture.frontend

@@ -14,6 +14,7 @@ from search_space.specs.architecture import Mode
 from trainers.data.dataset import Dataset, Example
 from trainers.data.tokens import outputs_needed
 from trainers.data.transfer import send
+from trainers.models.heads.ctc import CtcHead
 from trainers.models.precision import MixedPrecision
 from trainers.models.recognizer import Recognizer
 from trainers.training.augment import spec_augment, stretch
@@ -26,7 +27,7 @@ from trainers.training.team import ALONE, Team
 
 # Stretched lengths are multiples of this, since each new shape has its convolutions compiled anew.
 _GRID_SECONDS = 0.16
-# A batch's forward FLOPs in an average layer. With more, an H100 is busy without graphs.
+# A batch's forward FLOPs in an average layer. It is a guess at where a large GPU is busy anyway.
 MAX_GRAPHED_LAYER_FLOPS = 1e10
 _GPU_SCORING_SECONDS = 200.0  # Smaller batches would wait on launches.
 
@@ -41,7 +42,7 @@ class Trainer(Loop[Recognizer, Epoch]):
         device: torch.device,
         team: Team = ALONE,
         *,
-        cuda_graphs: bool = True,
+        cuda_graphs: bool = False,
     ) -> None:
         self.job, self.data = job, data
         self._frames = cache(job.architecture.frames)
@@ -52,6 +53,8 @@ class Trainer(Loop[Recognizer, Epoch]):
         self.encoder_precision = MixedPrecision(model.encoder, precision, model.user_blocks)
         self._head_precision = MixedPrecision(model.head, precision)
         self.graphs: GraphedEncoder | None = None
+        if cuda_graphs and isinstance(model.head, CtcHead):
+            model.head.uses_kernels = True  # torch's would drain the queue between the two graphs.
         # A user's block may branch on the host, and a graph would repeat its first choice.
         if cuda_graphs and device.type == "cuda" and not model.user_blocks and self._is_small():
             self.graphs = GraphedEncoder(model.encoder, self.encoder_precision, Recorder(device))

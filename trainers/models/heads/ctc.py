@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from search_space.modules.context import valid_mask
 from search_space.specs.head import Head
 from trainers.data.tokens import BLANK
-from trainers.models.heads.ctc_loss import ctc_loss
+from trainers.models.heads.ctc_loss import ctc_loss, kernel_ctc_loss
 from trainers.models.heads.prefix_search import prefix_search
 
 Targets = Sequence[Sequence[int]]
@@ -26,6 +26,8 @@ def tokens_of(emitted: Sequence[Sequence[Emission]]) -> list[list[int]]:
 
 
 class CtcHead(nn.Module):
+    uses_kernels = False  # Whether the loss is by our own kernels.
+
     def __init__(self, spec: Head, width: int) -> None:
         super().__init__()
         self.spec = spec
@@ -44,7 +46,7 @@ class CtcHead(nn.Module):
 
     def loss(self, frames: Tensor, lengths: Tensor, targets: Targets) -> Tensor:
         log_probs, outputs = self(frames, lengths)
-        return ctc_loss(log_probs, outputs, targets)
+        return (kernel_ctc_loss if self.uses_kernels else ctc_loss)(log_probs, outputs, targets)
 
     def emit(
         self, frames: Tensor, lengths: Tensor, state: Tensor | None = None

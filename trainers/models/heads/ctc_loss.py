@@ -1,4 +1,4 @@
-"""The CTC loss: by our own kernels on a GPU that can compile them, and otherwise by torch's."""
+"""The CTC loss: by torch's kernels, or on request by our own, which never make the host wait."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -17,15 +17,16 @@ from trainers.training.errors import is_out_of_memory
 _MAX_KERNEL_LABELS = 4095  # Of one transcript. The kernels hold all its states in registers.
 
 
-def ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Sequence[Sequence[int]]) -> Tensor:
-    """Summed over the batch. A target that does not fit gives infinity, never a hidden zero."""
+def kernel_ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Sequence[Sequence[int]]) -> Tensor:
+    """`ctc_loss`, without making the host wait where our kernels can run."""
     device, longest = log_probs.device, max(map(len, targets))
     if log_probs.is_cuda and longest <= _MAX_KERNEL_LABELS and (kernels := _kernels(device)):
         return kernels(log_probs, send(label_table(lengths, targets), device)).sum()
-    return torch_ctc_loss(log_probs, lengths, targets)
+    return ctc_loss(log_probs, lengths, targets)
 
 
-def torch_ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Sequence[Sequence[int]]) -> Tensor:
+def ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Sequence[Sequence[int]]) -> Tensor:
+    """Summed over the batch. A target that does not fit gives infinity, never a hidden zero."""
     ids = torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long)
     counts = torch.tensor([len(target) for target in targets])
     by_time = log_probs.transpose(0, 1)
@@ -40,14 +41,26 @@ def label_table(lengths: Tensor, targets: Sequence[Sequence[int]]) -> Tensor:
     return torch.from_numpy(table)
 
 
+def check_kernels(kernels: Callable[[Tensor, Tensor], Tensor], device: torch.device) -> None:
+    """Raise ArithmeticError unless they give torch's loss and gradient, over several warps."""
+    rng, lengths = torch.Generator().manual_seed(0), torch.tensor([160, 90])
+    targets = [torch.randint(1, 9, (count,), generator=rng).tolist() for count in (70, 20)]
+    logits = torch.randn(2, 160, 9, generator=rng).to(device).requires_grad_()
+    with torch.enable_grad():
+        found = kernels(logits.log_softmax(-1), send(label_table(lengths, targets), device)).sum()
+        wanted = ctc_loss(logits.log_softmax(-1), lengths, targets)
+        gradients = [torch.autograd.grad(loss, logits)[0] for loss in (found, wanted)]
+    if not (found.allclose(wanted, rtol=1e-4) and gradients[0].allclose(gradients[1], atol=2e-3)):
+        raise ArithmeticError("its CTC loss is not torch's")
+
+
 @cache
 def _kernels(device: torch.device) -> Callable[[Tensor, Tensor], Tensor] | None:
     """Triton comes with torch on Linux, but needs a C compiler, which a container may lack."""
     try:
         from trainers.models.heads.ctc_kernels import CtcLosses
 
-        table = label_table(torch.tensor([2]), [[1]])
-        CtcLosses.apply(torch.zeros(1, 2, 2, device=device), send(table, device))
+        check_kernels(CtcLosses.apply, device)
     except Exception as error:
         if is_out_of_memory(error):
             raise
