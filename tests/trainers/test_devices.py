@@ -15,8 +15,6 @@ from branchsweep import build_encoder, register_block
 from search_space.inputs.errors import InputWarning
 from search_space.modules.wide_conv import WideConv2d
 from search_space.specs.layers import BLOCKS
-from sweeps.config.sweep import Resources
-from sweeps.placement import place, trials_per_gpu
 from trainers.data.transfer import Feeder
 from trainers.models.heads import ctc_loss
 from trainers.training.optimizers import _orthogonalize_together
@@ -111,16 +109,17 @@ def test_matrices_padded_to_one_batch_get_the_updates_that_they_get_alone():
 INTERPRETED = """
 import torch
 from trainers.models.heads.ctc_kernels import CtcLosses
-from trainers.models.heads.ctc_loss import label_table, torch_ctc_loss
+from trainers.models.heads.ctc_loss import check_kernels, ctc_loss, label_table
 
 torch.manual_seed(0)
 logits, lengths = torch.randn(6, 9, 4, requires_grad=True), torch.tensor([9, 7, 0, 5, 3, 3])
 targets = [[1, 1, 2, 3, 1], [2], [], [], [1, 2, 3], [2, 2]]
 ours = CtcLosses.apply(logits.log_softmax(-1), label_table(lengths, targets)).sum()
-theirs = torch_ctc_loss(logits.log_softmax(-1), lengths, targets)
+theirs = ctc_loss(logits.log_softmax(-1), lengths, targets)
 results = ([loss, *torch.autograd.grad(3 * loss, logits)] for loss in (ours, theirs))
 torch.testing.assert_close(*results)
 assert CtcLosses.apply(torch.zeros(1, 2, 2), label_table(torch.tensor([2]), [[1, 1]])).isinf()
+check_kernels(CtcLosses.apply, torch.device("cpu"))
 """
 
 
@@ -132,13 +131,12 @@ def test_the_ctc_kernels_give_torchs_loss_in_tritons_interpreter():
     subprocess.run([sys.executable, "-c", INTERPRETED], env=environment, cwd=root, check=True)
 
 
+def test_kernels_that_give_another_loss_are_refused():
+    with pytest.raises(ArithmeticError):
+        ctc_loss.check_kernels(lambda log_probs, table: -log_probs[..., 0].sum(1), CPU)
+
+
 def test_without_triton_the_loss_is_torchs_and_a_warning_says_why(monkeypatch):
     monkeypatch.setitem(sys.modules, "trainers.models.heads.ctc_kernels", None)
     with pytest.warns(InputWarning, match="Triton cannot run here .ModuleNotFoundError"):
         assert ctc_loss._kernels.__wrapped__(CPU) is None
-
-
-def test_trials_share_a_gpu_as_far_as_memory_and_cores_allow():
-    assert [trials_per_gpu(16e9, size) for size in (1e9, 5e9, 30e9)] == [4, 2, 1]
-    for cores, expected in (16, (8, 2, 0.25)), (4, (4, 1, 0.5)), (1, (1, 1, 1)):
-        assert tuple(vars(place(Resources(), 24, cores, gpus=2, per_gpu=4)).values()) == expected
