@@ -12,7 +12,8 @@ import torch
 from search_space.specs.architecture import Architecture
 from search_space.specs.layers import BLOCKS
 from sweeps.config.sweep import SweepConfig
-from trainers.data.dataset import Dataset, prepare_data
+from trainers.data.dataset import Dataset
+from trainers.training.aligner import prepare_training_data
 from trainers.training.devices import choose_device, keep_freed_memory
 from trainers.training.job import Epoch, Job
 from trainers.training.run import run_job
@@ -41,7 +42,7 @@ def train_all(
 ) -> list[tuple[Job, tuple[Epoch, ...]]]:
     """Train each on the first config's data, one to a core. What `out` holds is not repeated."""
     first, inputs = runs[0][0], {(spec.frontend, spec.stem) for _, spec in runs}
-    data = prepare_data(first.data, first.train, inputs)
+    data = prepare_training_data(first.data, first.train, inputs)
     jobs = [
         config.job(spec.replace(head=config.train.head_for(spec, len(data.tokens))), "search")
         for config, spec in runs

@@ -20,12 +20,13 @@ from sweeps.config.changes import list_changes
 from sweeps.config.sweep import SweepConfig
 from sweeps.overseeing import overseeing
 from trainers.data.batches import make_batches
-from trainers.data.dataset import Dataset, fingerprint_of, prepare_data
+from trainers.data.dataset import Dataset, fingerprint_of
 from trainers.data.parallel import Progress
 from trainers.data.selection import Findings
 from trainers.pretraining.audio import load_audio
 from trainers.pretraining.config import SHARED_KEYS, Pretraining, PretrainingEpoch
 from trainers.pretraining.trainer import Pretrainer, run_pretraining
+from trainers.training.aligner import prepare_training_data
 from trainers.training.devices import keep_freed_memory
 from trainers.training.job import Epoch, Job, Outcome
 from trainers.training.oversight import CHECKPOINT
@@ -93,7 +94,7 @@ def _prepare(
 ) -> Dataset:
     """The leader goes first, so the others find the features in the cache if they share it."""
     inputs = [*config.inputs(), (spec.frontend, spec.stem)]
-    prepare = partial(prepare_data, config.data, config.job(spec, "train").recipe, inputs)
+    prepare = partial(prepare_training_data, config.data, config.job(spec, "train").recipe, inputs)
     with team.agreeing():
         if team.leads:
             with showing_progress as progress:

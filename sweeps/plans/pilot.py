@@ -25,10 +25,11 @@ def shorten(job: Job, data: Dataset, seconds: float) -> tuple[Job, Dataset, floa
     """
     share = min(1.0, PILOT_SECONDS / seconds)
     epochs = min(job.epochs, max(_FEWEST_EPOCHS, math.floor(share * job.epochs)))
-    train = data.train[:: max(1, round(epochs / job.epochs / share))]
+    some = slice(None, None, max(1, round(epochs / job.epochs / share)))
+    less = replace(data, train=data.train[some], gaps=data.gaps and data.gaps[some])
     recipe = job.recipe.model_copy(update={"epochs": epochs, "average_last": 1})
     short = job.model_copy(update={"epochs": epochs, "recipe": recipe})
-    return short, replace(data, train=train), epochs / job.epochs * len(train) / len(data.train)
+    return short, less, epochs / job.epochs * len(less.train) / len(data.train)
 
 
 def run_pilot(

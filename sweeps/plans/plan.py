@@ -18,12 +18,13 @@ from sweeps.plans.machine import Machine, find_machine
 from sweeps.plans.pilot import run_pilot
 from sweeps.search.coordinator import AnySchedule
 from sweeps.stats.chance import Chance, find_chance
-from trainers.data.dataset import Dataset, prepare_data
+from trainers.data.dataset import Dataset
 from trainers.data.parallel import Progress
 from trainers.machine.gpus import Gpu
 from trainers.machine.threads import using_threads
 from trainers.models.folder import load_in_mode
 from trainers.models.speed import real_time_factors
+from trainers.training.aligner import prepare_training_data
 from trainers.training.devices import choose_device
 from trainers.training.job import Score
 from trainers.training.run import OnEpoch
@@ -112,7 +113,7 @@ def prepare(config: SweepConfig, jobs: int, progress: Progress) -> tuple[Machine
             "train.init: a sweep's trials start afresh. It is for `branchsweep train`."
         )
     machine = find_machine(config, jobs)
-    return machine, prepare_data(config.data, config.train, config.inputs(), progress)
+    return machine, prepare_training_data(config.data, config.train, config.inputs(), progress)
 
 
 def check_within_limits(label: str, architecture: Architecture, prices: Prices) -> None:

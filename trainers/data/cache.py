@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,12 @@ class Cached:
     size: int
     seconds: float
     checksum: str  # Of the recording, so that moved data can be told from changed data.
+
+    def part(self, start: float, end: float) -> "Cached":
+        """The steps between two shares of the whole."""
+        first, last = round(start * self.steps), round(end * self.steps)
+        start_byte, seconds = self.start_byte + 4 * self.size * first, (end - start) * self.seconds
+        return replace(self, start_byte=start_byte, steps=last - first, seconds=seconds)
 
     def load(self) -> np.ndarray:
         """(steps, size), read-only."""

@@ -63,6 +63,8 @@ class Dataset:
     skipped: Sequence[Problem] = ()
     notes: Sequence[str] = ()
     cautions: Sequence[str] = ()
+    # For a recipe with segments: in each of `train`, its spaces' places as shares of its duration.
+    gaps: Sequence[Sequence[float]] | None = None
 
     def summary(self) -> dict[str, Any]:
         return {

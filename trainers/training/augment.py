@@ -1,4 +1,4 @@
-"""Time stretching and SpecAugment, for a whole batch at once.
+"""Time stretching, frequency warping and SpecAugment, for a whole batch at once.
 
 Lengths are on the host, where places and masks are worked out. A GPU only applies them.
 """
@@ -21,6 +21,14 @@ def stretch(features: Tensor, lengths: Tensor, size: int) -> Tensor:
     )
     left, right = features.flatten(0, 1)[send(places, features.device)]
     return left.lerp(right, send((sources - before)[..., None], features.device))
+
+
+def warp(features: Tensor, factors: Tensor) -> Tensor:
+    """Scale the bins of each row of (B, T, F) by its factor, as another vocal tract would."""
+    bins = torch.arange(features.shape[2])
+    sources = (bins * factors[:, None]).clamp(max=len(bins) - 1)
+    shares = (1 - (sources[:, None] - bins[:, None]).abs()).clamp(min=0)  # (B, from, to)
+    return features @ send(shares, features.device)
 
 
 def _spans(extents: Tensor, size: int, count: int, share: float, rng: torch.Generator) -> Tensor:

@@ -144,7 +144,7 @@ class Loop(ABC, Generic[Model, Summary]):
         # Masks have their own stream, so that they are the same for every architecture.
         self.augment_rng.manual_seed(int(rng.integers(2**62)))
         torch.manual_seed(int(rng.integers(2**62)))
-        batches = self._draw_batches(epoch, rng)
+        batches = self.draw_batches(epoch, rng)
         self.model.train()
         totals = torch.zeros(1, dtype=torch.float64, device=self.model.device)
         progress = self._progress = _Progress(0, totals, began)
@@ -171,7 +171,8 @@ class Loop(ABC, Generic[Model, Summary]):
                 self._save()
         return progress
 
-    def _draw_batches(self, epoch: int, rng: np.random.Generator) -> list[list[int]]:
+    def draw_batches(self, epoch: int, rng: np.random.Generator) -> list[list[int]]:
+        """Return an epoch's batches, as indices into `examples`."""
         drawn, frontend = self._pool.draw(self.seed, epoch), self.model.architecture.frontend
         examples = [self.examples[index] for index in drawn]
         batches = make_batches(examples, self.recipe.batch_seconds, rng, frontend)

@@ -72,7 +72,10 @@ class Recipe(Record):
     dropout: Probability = 0.1
     branch_init_scale: Positive = 0.05
     stretch: Annotated[float, Field(ge=0, le=0.5)] = 0.15
+    warp: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     spec_augment: SpecAugment = SpecAugment()
+    segment_seconds: Annotated[float, Field(ge=1)] | None = None
+    intermediate_ctc: Probability = 0.0
     speed_perturbation: Speeds = (1.0,)
     average_last: Count = 1  # The final model is the mean of the weights after so many epochs.
     init: UserPath | None = None  # A model folder whose weights `train` starts from.
@@ -94,6 +97,14 @@ class Recipe(Record):
         used = self._decoder.model_dump(exclude_defaults=True) if self._decoder else {}
         for key in self.decoder.model_dump(exclude_defaults=True, exclude=set(used)):
             warn(f"train: 'decoder.{key}' has no effect on the {self.head} head")
+        return self
+
+    @model_validator(mode="after")
+    def _check_head(self) -> Self:
+        if self.segment_seconds and self.head not in ("ctc", "transducer"):
+            raise FieldError(("segment_seconds",), f"the {self.head} head needs whole utterances")
+        if self.intermediate_ctc and self.head == "classifier":
+            raise FieldError(("intermediate_ctc",), "a classifier has no CTC layer")
         return self
 
     @model_validator(mode="after")

@@ -27,7 +27,7 @@ def estimate_seconds(
 ) -> float:
     trainer = Trainer(job, data, device, cuda_graphs=cuda_graphs)
     seconds, frontend = job.recipe.batch_seconds, job.architecture.frontend
-    order = make_batches(data.train, seconds, np.random.default_rng(0), frontend)
+    order = trainer.draw_batches(0, np.random.default_rng(0))
     batches = order[:_TIMED_BATCHES]
     # The first step pays for one-off set-up, and on a GPU so does the first of each shape.
     step_seconds(trainer, batches if device.type == "cuda" else batches[:1])

@@ -6,18 +6,21 @@ from functools import cache, cached_property, partial
 from operator import ge
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from search_space.cost import cost
 from search_space.specs.architecture import Mode
+from trainers.data.batches import make_batches
 from trainers.data.dataset import Dataset, Example
+from trainers.data.segments import cut
 from trainers.data.tokens import outputs_needed
-from trainers.data.transfer import send
+from trainers.data.transfer import Feeder, send
 from trainers.models.heads.ctc import CtcHead
 from trainers.models.precision import MixedPrecision
 from trainers.models.recognizer import Recognizer
-from trainers.training.augment import spec_augment, stretch
+from trainers.training.augment import spec_augment, stretch, warp
 from trainers.training.errors import is_out_of_memory
 from trainers.training.graphs import GraphedEncoder, Recorder
 from trainers.training.job import Epoch, Job, Score
@@ -29,6 +32,7 @@ from trainers.training.team import ALONE, Team
 _GRID_SECONDS = 0.16
 # A batch's forward FLOPs in an average layer. It is a guess at where a large GPU is busy anyway.
 MAX_GRAPHED_LAYER_FLOPS = 1e10
+_STEM_SECONDS = 0.2  # What a stem may lose at the ends.
 _GPU_SCORING_SECONDS = 200.0  # Smaller batches would wait on launches.
 
 
@@ -45,6 +49,7 @@ class Trainer(Loop[Recognizer, Epoch]):
         cuda_graphs: bool = False,
     ) -> None:
         self.job, self.data = job, data
+        self._has_middle = job.recipe.intermediate_ctc > 0 and len(job.architecture.layers) > 1
         self._frames = cache(job.architecture.frames)
         build = partial(Recognizer, job.architecture, data.tokens, job.recipe.dropout)
         super().__init__(build, data.train, job.recipe, job.seed, device, team)
@@ -57,7 +62,12 @@ class Trainer(Loop[Recognizer, Epoch]):
             model.head.uses_kernels = True  # torch's would drain the queue between the two graphs.
         # A user's block may branch on the host, and a graph would repeat its first choice.
         if cuda_graphs and device.type == "cuda" and not model.user_blocks and self._is_small():
-            self.graphs = GraphedEncoder(model.encoder, self.encoder_precision, Recorder(device))
+            self.graphs = GraphedEncoder(
+                model.encoder,
+                self.encoder_precision,
+                Recorder(device),
+                with_middle=self._has_middle,
+            )
 
     def _is_small(self) -> bool:
         """Whether launches take longer than the padding that graphs need."""
@@ -80,6 +90,34 @@ class Trainer(Loop[Recognizer, Epoch]):
         self.model.head.start_at_prior(self.targets[sample], num_frames)
         super()._initialize(sample)
 
+    def draw_batches(self, epoch: int, rng: np.random.Generator) -> list[list[int]]:
+        """With segments, each epoch cuts them anew, and they take the place of `examples`."""
+        if not (seconds := self.recipe.segment_seconds):
+            return super().draw_batches(epoch, rng)
+        assert self.data.gaps is not None, "the data was prepared for another recipe"
+        wholes = (self._pool.examples[index] for index in self._pool.draw(self.seed, epoch))
+        self.examples = [
+            segment
+            for whole, gaps in zip(wholes, self.data.gaps, strict=True)
+            for segment in cut(whole, gaps, seconds, rng, self._fits)
+        ]
+        frontend, resident = self.job.architecture.frontend, self.feed.steps is not None
+        self.feed.steps = None  # Or else the device would hold both.
+        self.feed = Feeder(self.examples, frontend, self.model.device, resident=resident)
+        self.targets = [self.data.tokens.encode(row.utterance.text) for row in self.examples]
+        return make_batches(self.examples, self.recipe.batch_seconds, rng, frontend)
+
+    def _fits(self, segment: Example) -> bool:
+        """The first bound holds for any usual stem, so that all models train on the same cuts."""
+        text, spec = segment.utterance.text, self.job.architecture
+        usual = (segment.seconds - _STEM_SECONDS) * self.recipe.outputs_per_second
+        frames = self._frames(segment.features[spec.frontend].steps)
+        room = min(usual, frames * self.model.head.spec.outputs_per_frame)
+        return (
+            self.data.tokens.can_spell(text)
+            and outputs_needed(self.data.tokens.encode(text)) <= room
+        )
+
     def step(self, batch: list[int], lr: float) -> Tensor:
         """Return the summed loss and the gradient's norm."""
         model, masks, own = self.model, self.recipe.spec_augment, self.team.share
@@ -89,6 +127,9 @@ class Trainer(Loop[Recognizer, Epoch]):
         if (size := self._draw_size(batch, steps.tolist())) != features.shape[1]:
             stretched = stretch(features, steps[own], size)
             features, steps = stretched, steps * size // features.shape[1]
+        if reach := self.recipe.warp:
+            draws = torch.rand(len(batch), generator=self.augment_rng)
+            features = warp(features, 1 + reach * (2 * draws[own] - 1))
         features = spec_augment(features, steps, spec=masks, rng=self.augment_rng, rows=own)
         lengths, targets = steps[own], [self.targets[index] for index in batch[own]]
         # The losses want their lengths on the host, so they are worked out there.
@@ -97,9 +138,18 @@ class Trainer(Loop[Recognizer, Epoch]):
         def loss_of(part: slice) -> Tensor:
             frames = self._encode(features[part], lengths[part])
             with self._head_precision():
-                return model.head.loss(frames, counts[part], targets[part])
+                return self._loss(frames, counts[part], targets[part])
 
         return self._update(loss_of, len(batch), lr)
+
+    def _loss(self, frames: Tensor, counts: Tensor, targets: list[list[int]]) -> Tensor:
+        head = self.model.head
+        if not self._has_middle:
+            return head.loss(frames, counts, targets)
+        assert isinstance(head, CtcHead)
+        last, middle = frames.chunk(2, dim=-1)
+        side = CtcHead.loss(head, middle, counts, targets)
+        return head.loss(last, counts, targets).lerp(side, self.recipe.intermediate_ctc)
 
     def _encode(self, features: Tensor, lengths: Tensor) -> Tensor:
         if self.graphs:
@@ -110,7 +160,8 @@ class Trainer(Loop[Recognizer, Epoch]):
                     raise
                 self._drop_graphs(f"a CUDA graph failed ({str(error).splitlines()[0]})")
         with self.encoder_precision():
-            return self.model.encoder(features, send(lengths, features.device))[0]
+            encode = self.model.encoder.with_middle if self._has_middle else self.model.encoder
+            return encode(features, send(lengths, features.device))[0]
 
     def _drop_graphs(self, cause: str) -> None:
         self.graphs = None
@@ -133,7 +184,10 @@ class Trainer(Loop[Recognizer, Epoch]):
         return size if all(map(ge, room, needed)) else longest
 
     def _summarize(self, totals: list[float]) -> dict[str, Any]:
-        num_tokens = sum(map(len, self.targets[: len(self.data.train)]))
+        heard = (
+            self.targets if self.recipe.segment_seconds else self.targets[: len(self.data.train)]
+        )
+        num_tokens = sum(map(len, heard))
         dev, dev_loss = self.score_dev()
         return {"loss": totals[0] / max(1, num_tokens), "dev": dev, "dev_loss": dev_loss}
 
