@@ -2,79 +2,132 @@
 
 import json
 import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from branchsweep.schemas import SWEEP_SCHEMA
-from search_space.inputs.errors import InputError
+from search_space.inputs.errors import InputError, warn
 from search_space.storage import write_text
+from sweeps.advice import Choice, advise, read_corpus
+from trainers.cores import usable_cores
+from trainers.machine.gpus import probe_gpus
 
 _DEMO_CORPUS = Path(__file__).parent / "demo" / "synthetic_speech"
+_COMMENT_COLUMN = 32
+# `<space.width>` is the place for that key, and `<train.>` for all of a section's.
 _TEMPLATE = """\
-# yaml-language-server: $schema={schema}
-# A list is a set of choices, {{min, max}} a range, and a scalar a fixed value.
+# A list is a set of choices, {min, max} a range, and a scalar a fixed value.
 # Paths are relative to this file. Only data.train is required.
 name: sweep
 seed: 0
 
 data:
-  # {note}
-  train: {train}
-  # dev: dev.jsonl          # default: whole speakers held out of train
-  # test: test.jsonl        # never steers the search
+<data.>
 
 space:
-  width: [64, 96, 128]     # heads of a size that divides by 8 are quickest on a GPU
-  depth: {{min: 2, max: 6}}
+<space.width>
+<space.depth>
+<space.frontend>
   stem:
-    kind: [conv1d, conv2d, separable]
-    rate: [4, 8]            # 2, 4, 6 or 8 times fewer frames
-    channels: [32, 64]
+<space.stem.>
+    rate: [4, 8]                # 2, 4, 6 or 8 times fewer frames
   # From here on, each layer draws its own values.
   block: [attention, cgmlp, parallel_concat, parallel_weighted, conformer]
   branch_dropout: [0.0, 0.3, 0.6]
   # kernel: [15, 31]
   # heads: [2, 4]
   # expansion: [2, 4]
-  # layers: {{0: {{block: [cgmlp, conformer]}}}}   # overrides by index; -1 is the last layer
+  # layers: {0: {block: [cgmlp, conformer]}}   # overrides by index; -1 is the last layer
 
-objectives: [wer, gflops]   # wer or cer, against 1 or 2 of gflops, params, memory, rtf, latency_ms
-rtf_device: cpu             # where rtf is timed, if it is used; or cuda
+# wer or cer, against 1 or 2 of gflops, params, memory, rtf and latency_ms
+<objectives>
+rtf_device: cpu                 # where rtf is timed, if it is used; or cuda
 limits:
-  max_gflops: 2.0           # per 10 s of audio; nothing dearer is trained
+<limits.>
 
 search:
-  strategy: auto            # or tpe, nsga2, random, grid
-  trials: 24                # raise it and run again to extend the sweep
-  # max_time: 2h            # ends with a confirmed front inside this
-  # early_stopping: false   # default: on for auto
+  strategy: auto                # or tpe, nsga2, random, grid
+<search.>
+  # early_stopping: false       # default: on for auto
 
-confirm: {{seeds: 3}}         # fresh seeds for the front and its near misses; 0 turns it off
+confirm: {seeds: 3}             # fresh seeds for the front and its near misses; 0 turns it off
 
 train:
-  epochs: 12
-  # lr: [2e-3, 5e-3]        # recipe values can be searched too
+<train.>
+  # lr: [2e-3, 5e-3]            # recipe values can be searched too
 
-# resources: {{parallel: 2}}                  # default: several trials per GPU, or one per core
-# tracking: {{uri: "http://localhost:5000"}}  # default: SQLite in the sweep folder
+# resources: {parallel: 2}                  # default: several trials per GPU, or one per core
+# tracking: {uri: "http://localhost:5000"}  # default: SQLite in the sweep folder
 """
+# For a corpus of which nothing is known.
+_USUAL = {
+    "space.width": Choice("[64, 96, 128]", "heads whose size divides by 8 are quickest on a GPU"),
+    "space.depth": Choice("{min: 2, max: 6}", ""),
+    "space.stem.kind": Choice("[conv1d, conv2d, separable]", ""),
+    "space.stem.channels": Choice("[32, 64]", ""),
+    "objectives": Choice("[wer, gflops]", ""),
+    "limits.max_gflops": Choice("2.0", "per 10 s of audio; nothing dearer is trained"),
+    "search.trials": Choice("24", "raise it and run again to extend the sweep"),
+    "search.# max_time": Choice("2h", "ends with a confirmed front inside this"),
+    "train.epochs": Choice("12", ""),
+}
+_ABSENT = {
+    "dev": Choice("dev.jsonl", "default: whole speakers held out of train"),
+    "test": Choice("test.jsonl", "never steers the search"),
+}
 
 
 def init_sweep(
     path: str | os.PathLike[str] = "sweep.yaml", data: str | os.PathLike[str] | None = None
 ) -> Path:
-    """Write a commented sweep file for the corpus `data`. An existing file is never replaced."""
+    """Write a commented sweep file that suits the corpus `data` and this machine.
+
+    An existing file is never replaced.
+    """
     path = Path(path)
     if path.exists():
         raise InputError(f"{path} already exists. Remove it, or choose another name with -o.")
     if data is None:
-        note = "The demo's synthetic speech. Put your own corpus here."
-        train = str(_DEMO_CORPUS / "train.jsonl")
+        note = "the demo's synthetic speech; put your own corpus here"
+        choices = _corpora(str(_DEMO_CORPUS / "train.jsonl"), note, ()) | _USUAL
     elif not Path(data).exists():
         raise InputError(f"{data}: no such file or folder")
     else:
-        note = "A corpus file or folder, or a list of them."
         relative = os.path.relpath(Path(data).resolve(), path.resolve().parent)
-        train = os.fspath(data) if Path(data).is_absolute() else relative
-    quoted = json.dumps(train, ensure_ascii=False)
-    write_text(path, _TEMPLATE.format(schema=SWEEP_SCHEMA.as_uri(), note=note, train=quoted))
+        choices = _suited(Path(data), os.fspath(data) if Path(data).is_absolute() else relative)
+    schema = f"# yaml-language-server: $schema={SWEEP_SCHEMA.as_uri()}"
+    write_text(path, "\n".join([schema, *_fill(choices), ""]))
     return path
+
+
+def _suited(data: Path, name: str) -> dict[str, Choice]:
+    note = "a corpus file or folder, or a list of them"
+    try:
+        corpus = read_corpus(data)
+    except InputError as error:
+        warn(f"the file has the usual settings, since the corpus cannot be read as it is: {error}")
+        return _corpora(name, note, ()) | _USUAL
+    gpus = sum(not gpu.problem for gpu in probe_gpus())
+    return _corpora(name, note, corpus.parts) | advise(corpus, usable_cores(), gpus)
+
+
+def _corpora(name: str, note: str, parts: tuple[str, ...]) -> dict[str, Choice]:
+    quoted = json.dumps(name, ensure_ascii=False)
+    choices = {"data.train": Choice(quoted, note)}
+    for part, example in _ABSENT.items():
+        own = Choice(quoted, f"its own {part} part")
+        choices |= {f"data.{part}": own} if part in parts else {f"data.# {part}": example}
+    return choices
+
+
+def _fill(choices: Mapping[str, Choice]) -> Iterator[str]:
+    for line in _TEMPLATE.splitlines():
+        if not line.startswith("<"):
+            yield line
+            continue
+        place = line.strip("<>")
+        for key, (value, reason) in choices.items():
+            if key == place or (place.endswith(".") and key.startswith(place)):
+                *sections, name = key.split(".")
+                setting = f"{'  ' * len(sections)}{name}: {value}"
+                yield f"{setting:<{_COMMENT_COLUMN - 2}}  # {reason}" if reason else setting

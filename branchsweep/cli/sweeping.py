@@ -32,13 +32,12 @@ def init(
         "sweep.yaml"
     ),
 ) -> None:
-    """Write a commented sweep file."""
+    """Write a commented sweep file that suits your corpus and this machine."""
     from branchsweep.template import init_sweep
 
     quoted = shlex.quote(str(init_sweep(path, data)))
-    out.print(
-        f"Wrote {path}. Edit it, then:\n  branchsweep check {quoted}\n  branchsweep run {quoted}"
-    )
+    out.print(f"Wrote {path}. Edit it, then:")
+    out.print(f"  branchsweep check {quoted} --pilot\n  branchsweep run {quoted}")
 
 
 def check(

@@ -1,0 +1,51 @@
+"""`init` writes a sweep that suits the corpus and the machine."""
+
+import json
+import re
+
+import pytest
+from helpers import SPEECH, gpu, write_manifest
+
+from branchsweep import InputWarning, init_sweep
+from sweeps.config.sweep import load_sweep
+
+
+def written(tmp_path, data):
+    path = init_sweep(tmp_path / "sweep.yaml", data)
+    return load_sweep(path), path.read_text()
+
+
+def test_long_open_speech_gets_cer_segments_and_a_budget_each_with_its_reason(tmp_path, shared):
+    config, text = written(tmp_path, shared / "data" / "librispeech_5h")
+    assert config.objectives == ("cer", "gflops") and config.search.max_time == 5400
+    assert (config.train.segment_seconds, config.train.outputs_per_second) == (3, 50)
+    assert config.data.max_hours * config.train.epochs <= 30
+    for key in "tokens", "objectives", "max_hours", "max_dev_hours", "epochs", "width", "max_time":
+        assert re.search(rf"^ *{key}: .+ # \w", text, re.MULTILINE), key
+
+
+def test_a_small_vocabulary_keeps_wer_and_the_default_recipe(tmp_path, shared):
+    config, _ = written(tmp_path, shared / "data" / "an4")
+    assert config.objectives[0] == "wer" and list(config.data.test) == ["test"]
+    assert not config.train.model_dump(exclude_defaults=True)
+
+
+def test_one_word_in_each_transcript_gets_a_classifier(tmp_path):
+    rows = map(json.loads, write_manifest(tmp_path / "all.jsonl").read_text().splitlines())
+    lines = (json.dumps(row | {"text": ["yes", "no"][n % 2]}) for n, row in enumerate(rows))
+    (tmp_path / "words.jsonl").write_text("\n".join(lines))
+    assert written(tmp_path, tmp_path / "words.jsonl")[0].train.head == "classifier"
+
+
+def test_a_gpu_gets_more_audio_and_heads_that_it_can_fuse(tmp_path, monkeypatch):
+    monkeypatch.setattr("branchsweep.template.probe_gpus", lambda: [gpu(0), gpu(1, problem="old")])
+    config, text = written(tmp_path, SPEECH / "train.jsonl")
+    assert config.data.max_hours == 20 and "1 GPU(s)" in text
+    assert not any(width / 4 % 8 for width in config.space.widths)
+
+
+def test_a_corpus_that_cannot_be_read_gets_the_usual_file_and_a_warning(tmp_path):
+    (tmp_path / "odd.csv").write_text("clip,said\na.wav,hello\n")
+    with pytest.warns(InputWarning, match="usual settings"):
+        config, _ = written(tmp_path, tmp_path / "odd.csv")
+    assert config.search.trials == 24 and config.data.train == (tmp_path / "odd.csv",)
