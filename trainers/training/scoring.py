@@ -55,7 +55,11 @@ def decode_all(
     model: Recognizer, examples: Sequence[Example], batch_seconds: float, beam: int = 1
 ) -> list[str]:
     """Return a hypothesis for each example, in order."""
-    return _by_batch(model, examples, batch_seconds, lambda _, *batch: model.decode(*batch, beam))
+
+    def decode(batch: list[int], features: Tensor, lengths: Tensor) -> list[str]:
+        return model.decode(features, lengths, beam)
+
+    return _by_batch(model, examples, batch_seconds, decode)
 
 
 @torch.no_grad()
