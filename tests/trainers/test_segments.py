@@ -86,6 +86,21 @@ def test_an_epochs_segments_are_its_utterances_cut_anew_and_alike_for_every_mode
     assert first != segments(job, 1) and first == segments(prepare(manifest, other)[0], 0)
 
 
+@pytest.mark.parametrize("normalization", ["global", "utterance", "utterance_unbiased"])
+def test_a_segment_is_normalised_as_its_whole_utterance_is(tones, normalization):
+    spec = SPEC.replace(frontend=SPEC.frontend.model_copy(update={"normalization": normalization}))
+    job, data = prepare(tones[0], spec, stretch=0, spec_augment={"time_masks": 0})
+    trainer, seen = Trainer(job, data, CPU), []
+    whole = trainer.model.normalizer(*trainer.feed([0]))[0]
+    trainer.draw_batches(0, np.random.default_rng(0))
+    trainer.model.encoder.register_forward_pre_hook(lambda encoder, given: seen.append(given[0][0]))
+    for segment in 0, 1:
+        trainer.step([segment], lr=0.0)
+    found = torch.cat(seen)
+    assert len(found) < len(whole)
+    torch.testing.assert_close(found, whole[: len(found)], atol=1e-4, rtol=0)
+
+
 def _features(rows):
     return b"".join(row.features[SPEC.frontend].load().tobytes() for row in rows)
 

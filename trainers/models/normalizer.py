@@ -38,6 +38,13 @@ class Normalizer(nn.Module):
         self.mean.copy_(torch.from_numpy(total / count))
         self.std.copy_(torch.from_numpy(variance + _VARIANCE_FLOOR).sqrt())
 
+    def line_for(self, features: Tensor) -> Tensor:
+        """Return the offset and the scale (2, F) with which it normalises one utterance (T, F)."""
+        probes = torch.arange(2.0)[:, None].expand(-1, features.shape[1])
+        padded = torch.cat([features, probes])[None].to(self.mean.device)
+        at_zero, at_one = self(padded, torch.tensor([len(features)]))[0, -2:]
+        return torch.stack([at_zero, at_one - at_zero])
+
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         if self.kind in ("global", "none"):
             return (features - self.mean) / self.std

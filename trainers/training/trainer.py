@@ -14,7 +14,6 @@ from search_space.cost import cost
 from search_space.specs.architecture import Mode
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Dataset, Example
-from trainers.data.segments import cut
 from trainers.data.tokens import outputs_needed
 from trainers.data.transfer import Feeder, send
 from trainers.models.heads.ctc import CtcHead
@@ -26,13 +25,13 @@ from trainers.training.graphs import GraphedEncoder, Recorder
 from trainers.training.job import Epoch, Job, Score
 from trainers.training.loop import Loop, Result
 from trainers.training.scoring import assess_all, decode_all, score
+from trainers.training.segments import Segments
 from trainers.training.team import ALONE, Team
 
 # Stretched lengths are multiples of this, since each new shape has its convolutions compiled anew.
 _GRID_SECONDS = 0.16
 # A batch's forward FLOPs in an average layer. It is a guess at where a large GPU is busy anyway.
 MAX_GRAPHED_LAYER_FLOPS = 1e10
-_STEM_SECONDS = 0.2  # What a stem may lose at the ends.
 _GPU_SCORING_SECONDS = 200.0  # Smaller batches would wait on launches.
 
 
@@ -57,6 +56,7 @@ class Trainer(Loop[Recognizer, Epoch]):
         model.longest_seconds = max(row.seconds for row in (*self.examples, *data.dev))
         self.encoder_precision = MixedPrecision(model.encoder, precision, model.user_blocks)
         self._head_precision = MixedPrecision(model.head, precision)
+        self._segments = Segments(model, data, job.recipe) if job.recipe.segment_seconds else None
         self.graphs: GraphedEncoder | None = None
         if cuda_graphs and isinstance(model.head, CtcHead):
             model.head.uses_kernels = True  # torch's would drain the queue between the two graphs.
@@ -92,38 +92,25 @@ class Trainer(Loop[Recognizer, Epoch]):
 
     def draw_batches(self, epoch: int, rng: np.random.Generator) -> list[list[int]]:
         """With segments, each epoch cuts them anew, and they take the place of `examples`."""
-        if not (seconds := self.recipe.segment_seconds):
+        if not self._segments:
             return super().draw_batches(epoch, rng)
-        assert self.data.gaps is not None, "the data was prepared for another recipe"
-        wholes = (self._pool.examples[index] for index in self._pool.draw(self.seed, epoch))
-        self.examples = [
-            segment
-            for whole, gaps in zip(wholes, self.data.gaps, strict=True)
-            for segment in cut(whole, gaps, seconds, rng, self._fits)
-        ]
+        wholes = [self._pool.examples[index] for index in self._pool.draw(self.seed, epoch)]
+        self.examples = self._segments.draw(wholes, rng)
         frontend, resident = self.job.architecture.frontend, self.feed.steps is not None
         self.feed.steps = None  # Or else the device would hold both.
         self.feed = Feeder(self.examples, frontend, self.model.device, resident=resident)
         self.targets = [self.data.tokens.encode(row.utterance.text) for row in self.examples]
         return make_batches(self.examples, self.recipe.batch_seconds, rng, frontend)
 
-    def _fits(self, segment: Example) -> bool:
-        """The first bound holds for any usual stem, so that all models train on the same cuts."""
-        text, spec = segment.utterance.text, self.job.architecture
-        usual = (segment.seconds - _STEM_SECONDS) * self.recipe.outputs_per_second
-        frames = self._frames(segment.features[spec.frontend].steps)
-        room = min(usual, frames * self.model.head.spec.outputs_per_frame)
-        return (
-            self.data.tokens.can_spell(text)
-            and outputs_needed(self.data.tokens.encode(text)) <= room
-        )
-
     def step(self, batch: list[int], lr: float) -> Tensor:
         """Return the summed loss and the gradient's norm."""
-        model, masks, own = self.model, self.recipe.spec_augment, self.team.share
+        masks, own = self.recipe.spec_augment, self.team.share
         # Augmentation is drawn for the whole batch, so it is the same however that is shared out.
         features, steps = self.feed(batch, own)[0], self.feed.lengths[batch]
-        features = model.normalizer(features, steps[own])
+        if self._segments:
+            features = self._segments.normalize(features, batch[own])
+        else:
+            features = self.model.normalizer(features, steps[own])
         if (size := self._draw_size(batch, steps.tolist())) != features.shape[1]:
             stretched = stretch(features, steps[own], size)
             features, steps = stretched, steps * size // features.shape[1]
