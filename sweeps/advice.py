@@ -134,7 +134,9 @@ def _recipe(corpus: Corpus, cores: int, gpus: int) -> dict[str, Choice]:
         "train.dropout": Choice("0", "a small model on much text does not overfit it"),
         "train.spec_augment": Choice("{time_masks: 0}", "likewise"),
         "train.warp": Choice("0.15", "makes new voices of the few that it hears"),
-        "train.intermediate_ctc": Choice("0.3", "the first layers learn sooner"),
+        "train.warmup": Choice("0.03", "the start is smooth enough"),
+        "train.decay": Choice("0.8", "most of the gain comes as the rate falls"),
+        "train.weight_decay": Choice("0.1", "in place of dropout"),
     }
     if (rate := corpus.characters_per_second) > _FAST_CHARACTERS:
         room = f"room for blanks between {rate:.0f} characters a second"

@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+import soundfile
 import torch
 import yaml
 
@@ -27,6 +29,7 @@ from trainers.training.run import run_job
 ROOT = Path(__file__).resolve().parents[1]
 SPEECH = ROOT / "branchsweep" / "demo" / "synthetic_speech"
 ARCH = {"width": 16, "layers": ["conformer", {"block": "parallel_concat", "branch_dropout": 0.5}]}
+TONES = {"a": 400, "b": 900, "c": 1700, "d": 3000}
 COMMAND = str(Path(sys.executable).with_name("branchsweep"))
 
 
@@ -37,6 +40,25 @@ def write_manifest(path, count=40, split="train", extra=()):
     rows = [row | {"audio_filepath": str(SPEECH / row["audio_filepath"])} for row in rows]
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def write_tones(folder, count=24):
+    """Each letter is a tone, which is learned in seconds. Return the pauses, by text."""
+    rng, pauses, rows = np.random.default_rng(0), {}, []
+    for number in range(count):
+        words = ["".join(rng.permutation([*TONES])[: rng.integers(1, 4)]) for _ in range(7)]
+        samples, spans = [np.zeros(1600)], []
+        for word in words:
+            samples += [np.sin(np.arange(2400) * 2 * np.pi * TONES[one] / 16_000) for one in word]
+            start = sum(map(len, samples)) / 16_000
+            samples.append(np.zeros(rng.integers(1600, 4000)))
+            spans.append((start, sum(map(len, samples)) / 16_000))
+        audio = np.concatenate(samples) / 2
+        soundfile.write(folder / f"{number}.wav", audio + rng.normal(0, 0.01, len(audio)), 16_000)
+        pauses[text := " ".join(words)] = spans[:-1]
+        rows.append({"audio_filepath": f"{number}.wav", "text": text, "speaker": str(number)})
+    (folder / "tones.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return pauses
 
 
 def read_audio(path, sample_rate, offset_seconds=0.0, duration_seconds=None, channel=None):

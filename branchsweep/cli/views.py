@@ -142,7 +142,7 @@ def print_points(results: Results, points: Sequence[Point], title: str, console:
     console.print(points_table(results, points, f"{title} ({basis})"))
     test = " Test did not." * bool(points[0].tests)
     error = results.decided_by.upper()
-    console.print(f"Dev {error} decided the choice, so its figures may be too kind.{test}")
+    console.print(f"Dev steered the choice, by {error}, so its figures may be too kind.{test}")
     if "rtf" in results.objectives and not all(
         p.id in results.facts.get("rtf", ()) for p in points
     ):
@@ -264,8 +264,8 @@ def print_written(
 def print_next_steps(results: Results, console: Console) -> None:
     folder, quoted = results.folder, shlex.quote(str(results.folder))
     if results.learning.is_noise:
-        console.print("No model has learned. Change the data or the recipe, and try it briefly:")
-        console.print("  branchsweep check SWEEP.yaml --pilot")
+        console.print("Next, look at the curves, or try a changed sweep file briefly:")
+        console.print(f"  branchsweep ui {quoted}\n  branchsweep check SWEEP.yaml --pilot")
         return
     if results.is_ablation:
         console.print("Next, browse the results, or take a table for a paper:")

@@ -1,7 +1,6 @@
 """The encoder that an architecture describes."""
 
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
@@ -50,16 +49,6 @@ class Encoder(nn.Module):
         frames, lengths = self.stem(*self.stem_input(features, lengths))
         return self.mix(frames, self.context(frames, lengths, skips)), lengths
 
-    def with_middle(
-        self, features: Tensor, lengths: Tensor, skips: Mapping[nn.Module, Tensor] | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """`forward`, with the output after half the layers beside the last: (B, T', 2 D)."""
-        frames, lengths = self.stem(*self.stem_input(features, lengths))
-        context = self.context(frames, lengths, skips)
-        outputs = list(self._layer_outputs(frames, context))
-        pair = self.final_norm(outputs[-1]), self.final_norm(outputs[(len(outputs) - 1) // 2])
-        return context.zero_padding(torch.cat(pair, dim=-1)), lengths
-
     def stem_input(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Zero whatever the padding holds, and pad a batch that the stem could not read."""
         spec, lengths = self.architecture, lengths.to(features.device)
@@ -81,15 +70,11 @@ class Encoder(nn.Module):
 
     def mix(self, frames: Tensor, context: Context) -> Tensor:
         """Everything after the stem."""
-        (frames,) = deque(self._layer_outputs(frames, context), maxlen=1)
-        return context.zero_padding(self.final_norm(frames))
-
-    def _layer_outputs(self, frames: Tensor, context: Context) -> Iterator[Tensor]:
         frames = self.dropout(self.embed(frames * self.scale, context))
         for layer, block in zip(self.architecture.layers, self.blocks, strict=True):
             run, skip = partial(block, frames, context), partial(_unchanged, frames)
             frames = maybe_skip(block, layer.skip_probability, context, run=run, skip=skip)
-            yield frames
+        return context.zero_padding(self.final_norm(frames))
 
     def skippable(self) -> list[Skippable]:
         """The parts that training may skip, in the order in which a forward pass meets them."""

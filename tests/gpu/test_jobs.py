@@ -32,7 +32,7 @@ def train(job, data, folder, device, graphs=True, **oversight):
 
 @pytest.mark.parametrize("head", ["ctc", "attention", "transducer"])
 def test_a_finalist_learns_and_is_analysed_and_loads_on_a_cpu(device, tmp_path, head):
-    job, data = job_of(SKIPPING | {"head": head}, epochs=4, batch_seconds=10)
+    job, data = job_of(SKIPPING | {"head": head}, epochs=4, batch_seconds=10, warp=0.1)
     curve = train(job.model_copy(update={"analyzed": True}), data, tmp_path, device).curve
     assert curve[-1].loss < 0.95 * curve[0].loss
     assert (tmp_path / ANALYSIS).exists()

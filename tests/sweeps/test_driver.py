@@ -9,7 +9,7 @@ from pathlib import Path
 import jiwer
 import psutil
 import pytest
-from helpers import addresses_in, cli, cli_json, traced, write_manifest, write_sweep
+from helpers import addresses_in, cli, cli_json, traced, write_sweep, write_tones
 
 from branchsweep import InputWarning, load_analysis, load_results
 from dashboards.tracking.experiments import MlflowClient
@@ -50,6 +50,7 @@ def test_a_sweep_reports_progress_and_what_to_run_next(finished):
         "Workers",
         "Folder",
         "Trial",
+        "warning: so far: No model has learned",
         "  ",
     )
     assert [line for line in done.stderr.splitlines() if line and not line.startswith(ours)] == []
@@ -135,9 +136,14 @@ def test_ray_is_retried_runs_at_our_priority_and_stays_on_loopback(monkeypatch):
 def confirmed(tmp_path_factory):
     """Everything at once: rungs, a measured cost, a searched recipe value and confirmation."""
     home = tmp_path_factory.mktemp("confirmed")
-    data = {"train": "train.jsonl", "test": write_manifest(home / "test.jsonl", 5, "test").name}
+    write_tones(home, 100)
+    lines = (home / "tones.jsonl").read_text().splitlines(keepends=True)
+    for name, rows in ("tones", lines[5:]), ("test", lines[:5]):
+        (home / f"{name}.jsonl").write_text("".join(rows))
+    data = {"train": "tones.jsonl", "test": "test.jsonl"}
     sections = {"search": {"trials": 6, "rungs": [1]}, "confirm": {"seeds": 2, "max_models": 2}}
-    sections |= {"objectives": ["cer", "rtf"], "train": {"epochs": 2, "lr": [0.003, 0.01]}}
+    sections |= {"objectives": ["cer", "rtf"], "train": {"epochs": 2, "lr": [0.01, 0.02]}}
+    sections["train"] |= {"batch_seconds": 8}
     write_sweep(home, data=data, audio_seconds=2, **sections)
     return home, cli_json("run", "sweep.yaml", cwd=home)
 
@@ -145,6 +151,7 @@ def confirmed(tmp_path_factory):
 def test_a_sweep_stops_trials_early_and_confirms_its_front(confirmed):
     home, report = confirmed
     rows = report["trials"]
+    assert report["learned"] and report["confirmed"]
     assert {(row["status"], row["epochs"]) for row in rows} == {("stopped", 1), ("completed", 2)}
     assert all(point["seeds"] == 2 and 0 < point["rtf"] < 1 for point in report["front"])
     point = cli_json("best", "runs/tiny", cwd=home)

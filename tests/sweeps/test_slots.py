@@ -18,6 +18,7 @@ from sweeps.placement import place
 from sweeps.plans import plan_sweep
 from sweeps.search.observations import candidate_of, observe
 from sweeps.search.slots import Slot
+from sweeps.search.steering import Steering
 from sweeps.sweep import run_plan
 from trainers.training.errors import Failure
 
@@ -84,7 +85,7 @@ def test_a_job_that_fails_everywhere_is_given_up_and_retires_no_slot(tmp_path):
     assert (first.failure, first.outcome.error) == ("machine", "it broke (6 times in a row)")
     assert {entry.status for entry in rest} == {"completed"}
     assert set(used[-8:]) == set(FOUR_GPUS)
-    assert observe(first, candidate_of(first), "wer", [2]).status == "pending"
+    assert observe(first, candidate_of(first), Steering("wer", "wer"), [2]).status == "pending"
 
 
 def test_a_neighbour_on_the_only_gpu_is_waited_for(tmp_path):

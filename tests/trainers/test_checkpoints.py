@@ -1,11 +1,13 @@
 import itertools
 import resource
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import job_and_data, sweep_for
 
+from trainers.training.checkpoints import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from trainers.training.oversight import Oversight, Paused
 from trainers.training.run import run_job
 from trainers.training.trainer import Trainer
@@ -74,17 +76,27 @@ class Trap:
         return Path.touch, (self.path,)
 
 
+def test_damage_at_any_place_is_named_or_harmless(tmp_path):
+    write_checkpoint(path := tmp_path / "checkpoint.pt", {"weights": torch.arange(9)})
+    content = path.read_bytes()
+    for place in range(0, len(content), 3):
+        path.write_bytes(content[:place] + b"\xff" * 3 + content[place + 3 :])
+        with suppress(DamagedCheckpointError):
+            assert read_checkpoint(path)["weights"].tolist() == list(range(9))
+
+
 @pytest.mark.parametrize("cause", ["truncated", "checksum", "more than data"])
 def test_a_damaged_checkpoint_is_named_and_the_job_starts_afresh(train, unbroken, tmp_path, cause):
     train(tmp_path, epochs=1)
     path, said = tmp_path / "checkpoint.pt", []
     content = path.read_bytes()
-    half = len(content) // 2
     if cause == "more than data":
         torch.save({"model": Trap(tmp_path / "ran")}, path)
+    elif cause == "checksum":
+        weights = next(iter(read_checkpoint(path)["model"].values())).numpy().tobytes()
+        path.write_bytes(content.replace(weights, weights[::-1]))
     else:
-        rest = b"\xff" * 999 + content[half + 999 :] if cause == "checksum" else b""
-        path.write_bytes(content[:half] + rest)
+        path.write_bytes(content[: len(content) // 2])
     (tmp_path / "outcome.json").write_text('{"curve": [{"lo')
     assert train(tmp_path, on_incident=said.append) == unbroken
     assert len(said) == 1 and cause in said[0]

@@ -36,8 +36,8 @@ def test_a_step_stays_on_the_device_and_never_waits(case):
     assert all(one.is_cuda and one.dtype == torch.float32 for one in gradients if one is not None)
 
 
-def test_warping_and_the_intermediate_loss_stay_on_the_device():
-    trainer, _ = calls_of_a_step({"layers": ["cgmlp"] * 2}, warp=0.1, intermediate_ctc=0.3)
+def test_warping_stays_on_the_device():
+    trainer, _ = calls_of_a_step(CASES["cgmlp"], warp=0.1)
     assert all(weight.grad.is_cuda for weight in trainer.model.parameters())
 
 

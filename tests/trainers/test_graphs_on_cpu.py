@@ -21,15 +21,13 @@ class Rerunning:
 
 
 def graphed(trainer, recorder):
-    parts = trainer.model.encoder, trainer.encoder_precision, recorder
-    trainer.graphs = GraphedEncoder(*parts, with_middle=trainer._has_middle)
+    trainer.graphs = GraphedEncoder(trainer.model.encoder, trainer.encoder_precision, recorder)
     return trainer
 
 
 @pytest.mark.parametrize("case", ["skipping", "conv2d", "chunked_absolute"])
 def test_graphed_steps_are_the_eager_ones(case):
-    recipe = {"dropout": 0, "intermediate_ctc": 0.3}  # It has an effect with several layers.
-    eager, other = (trainer_of(CASES[case], CPU, **recipe) for _ in range(2))
+    eager, other = (trainer_of(CASES[case], CPU, dropout=0) for _ in range(2))
     graphed(other, Rerunning())
     patterns = set()
     for number, batch in enumerate(BATCHES if case == "skipping" else BATCHES[:3]):

@@ -86,7 +86,7 @@ def test_an_epoch_takes_each_utterance_once_with_its_own_text(long_recipe, monke
     assert all(data.tokens.decode(trainer.targets[i]) == row.text for i, row in rows.items())
     frontend = job.architecture.frontend
     resident = Feeder(trainer.examples, frontend, CPU, resident=True)
-    assert resident.steps.nbytes == resident_bytes(data.train, frontend)
+    assert resident.steps[:-1].nbytes == resident_bytes(data.train, frontend)
     for batch in batches:
         torch.testing.assert_close(resident(batch), trainer.feed(batch))
         for rows in slice(1, None, 2), slice(0, 0):  # One process's share of the batch.

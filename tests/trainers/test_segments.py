@@ -1,13 +1,11 @@
-"""Segments and their aligner, frequency warping and the intermediate CTC loss."""
+"""Segments and their aligner, and frequency warping."""
 
 import itertools
-import json
 
 import numpy as np
 import pytest
-import soundfile
 import torch
-from helpers import job_and_data, sweep_for
+from helpers import write_tones
 
 from branchsweep import InputError, InputWarning, load_architecture, load_model
 from sweeps.config.sweep import load_sweep
@@ -20,26 +18,6 @@ from trainers.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 SPEC = load_architecture({"width": 16, "layers": ["cgmlp", "cgmlp"]})
-TONES = {"a": 400, "b": 900, "c": 1700, "d": 3000}
-
-
-def write_tones(folder, count=24):
-    """Each letter is a tone of 0.15 s. Return where the pauses between words are, by text."""
-    rng, pauses, rows = np.random.default_rng(0), {}, []
-    for number in range(count):
-        words = ["".join(rng.permutation([*TONES])[: rng.integers(1, 4)]) for _ in range(7)]
-        samples, spans = [np.zeros(1600)], []
-        for word in words:
-            samples += [np.sin(np.arange(2400) * 2 * np.pi * TONES[one] / 16_000) for one in word]
-            start = sum(map(len, samples)) / 16_000
-            samples.append(np.zeros(rng.integers(1600, 4000)))
-            spans.append((start, sum(map(len, samples)) / 16_000))
-        audio = np.concatenate(samples) / 2
-        soundfile.write(folder / f"{number}.wav", audio + rng.normal(0, 0.01, len(audio)), 16_000)
-        pauses[text := " ".join(words)] = spans[:-1]
-        rows.append({"audio_filepath": f"{number}.wav", "text": text, "speaker": str(number)})
-    (folder / "tones.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return pauses
 
 
 def prepare(manifest, spec=SPEC, **train):
@@ -105,8 +83,8 @@ def _features(rows):
     return b"".join(row.features[SPEC.frontend].load().tobytes() for row in rows)
 
 
-def test_a_training_with_all_three_resumes_exactly(tones, tmp_path):
-    job, data = prepare(tones[0], warp=0.1, intermediate_ctc=0.3, speed_perturbation=[1, 1.1])
+def test_a_training_on_warped_segments_resumes_exactly(tones, tmp_path):
+    job, data = prepare(tones[0], warp=0.1, speed_perturbation=[1, 1.1])
     whole = run_job(job, data, tmp_path / "whole", CPU, lambda curve: None)
     calls = itertools.count()
     with pytest.raises(Paused):
@@ -141,18 +119,3 @@ def test_warping_is_linear_interpolation_along_the_bins():
     for row, found, factor in zip(features, warp(features, factors), factors, strict=True):
         expected = np.interp(np.arange(80) * float(factor), np.arange(80), row[1])
         np.testing.assert_allclose(found[1], expected, atol=1e-4)
-
-
-def test_the_intermediate_loss_is_that_of_the_first_half_of_the_layers(tmp_path):
-    plain = {"dropout": 0, "stretch": 0, "spec_augment": {"time_masks": 0}, "branch_init_scale": 1}
-    job, data = job_and_data(sweep_for(tmp_path, **plain), {"width": 16, "layers": ["cgmlp"] * 4})
-
-    def loss(weight, layers=4):
-        recipe = job.recipe.model_copy(update={"intermediate_ctc": weight})
-        trainer = Trainer(job.model_copy(update={"recipe": recipe}), data, CPU)
-        for block in trainer.model.encoder.blocks[layers:]:
-            block.forward = lambda frames, context: frames
-        return trainer.step([0, 1], lr=0.0)[0].item()
-
-    assert abs(loss(0) - loss(0, layers=2)) > 0.1
-    assert loss(0.25) == pytest.approx(0.75 * loss(0) + 0.25 * loss(0, layers=2), rel=1e-5)

@@ -10,6 +10,8 @@ import torch
 
 from search_space.storage import replacing
 
+_FOLDER = 0x10  # Among a zip member's attributes.
+
 
 class DamagedCheckpointError(ValueError):
     """It is cut short, fails its checksums, or holds something other than data."""
@@ -27,10 +29,16 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     """It runs no code, whoever wrote the file."""
     content = path.read_bytes()
     try:
-        if zipfile.ZipFile(io.BytesIO(content)).testzip():
-            raise DamagedCheckpointError("it fails its checksum")
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        # For a member that is marked as a folder, torch would return uninitialised memory.
+        spoilt = archive.testzip() or any(one.external_attr & _FOLDER for one in archive.infolist())
+    except Exception as error:  # Each field of a damaged header raises an error of its own kind.
+        raise DamagedCheckpointError("it is truncated or overwritten") from error
+    if spoilt:
+        raise DamagedCheckpointError("it fails its checksum")
+    try:
         return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
+    except (RuntimeError, EOFError, ValueError) as error:
         raise DamagedCheckpointError("it is truncated or overwritten") from error
     except pickle.UnpicklingError as error:
         raise DamagedCheckpointError("it holds more than data") from error

@@ -91,15 +91,7 @@ class GraphedEncoder:
     That pass sets the weights' gradients, and does not add to them.
     """
 
-    def __init__(
-        self,
-        encoder: Encoder,
-        precision: MixedPrecision,
-        recorder: Recorder,
-        *,
-        with_middle: bool = False,
-    ) -> None:
-        self._encode = encoder.with_middle if with_middle else encoder
+    def __init__(self, encoder: Encoder, precision: MixedPrecision, recorder: Recorder) -> None:
         self._encoder, self._precision, self._recorder = encoder, precision, recorder
         self._skippable = encoder.skippable()
         self._weights = [weight for weight in encoder.parameters() if weight.requires_grad]
@@ -137,7 +129,7 @@ class GraphedEncoder:
         lengths, flags = buffers.settings.tensor_split([len(buffers.features)])
         skips = dict(zip((one.part for one in self._skippable), flags.bool(), strict=True))
         with self._precision():
-            buffers.frames = self._encode(buffers.features, lengths, skips)[0]
+            buffers.frames = self._encoder(buffers.features, lengths, skips)[0]
 
     def _backward(self, buffers: _Buffers) -> None:
         frames, buffers.frames = buffers.frames, buffers.frames.detach()

@@ -13,7 +13,7 @@ from trainers.training.recipe import Recipe
 Purpose = Literal["search", "baseline", "confirmation", "ablation", "train"]
 
 # Ids leave these keys of the recipe out while they have their defaults, so stored ids still hold.
-_ADDED_KEYS = ("speed_perturbation", "average_last", "warp", "segment_seconds", "intermediate_ctc")
+_ADDED_KEYS = ("speed_perturbation", "average_last", "warp", "segment_seconds")
 _NO_LOSS = 100.0  # Ranks a dev loss that was not finite behind any that was.
 
 

@@ -75,7 +75,6 @@ class Recipe(Record):
     warp: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     spec_augment: SpecAugment = SpecAugment()
     segment_seconds: Annotated[float, Field(ge=1)] | None = None
-    intermediate_ctc: Probability = 0.0
     speed_perturbation: Speeds = (1.0,)
     average_last: Count = 1  # The final model is the mean of the weights after so many epochs.
     init: UserPath | None = None  # A model folder whose weights `train` starts from.
@@ -103,8 +102,6 @@ class Recipe(Record):
     def _check_head(self) -> Self:
         if self.segment_seconds and self.head not in ("ctc", "transducer"):
             raise FieldError(("segment_seconds",), f"the {self.head} head needs whole utterances")
-        if self.intermediate_ctc and self.head == "classifier":
-            raise FieldError(("intermediate_ctc",), "a classifier has no CTC layer")
         return self
 
     @model_validator(mode="after")

@@ -48,7 +48,6 @@ class Trainer(Loop[Recognizer, Epoch]):
         cuda_graphs: bool = False,
     ) -> None:
         self.job, self.data = job, data
-        self._has_middle = job.recipe.intermediate_ctc > 0 and len(job.architecture.layers) > 1
         self._frames = cache(job.architecture.frames)
         build = partial(Recognizer, job.architecture, data.tokens, job.recipe.dropout)
         super().__init__(build, data.train, job.recipe, job.seed, device, team)
@@ -62,12 +61,7 @@ class Trainer(Loop[Recognizer, Epoch]):
             model.head.uses_kernels = True  # torch's would drain the queue between the two graphs.
         # A user's block may branch on the host, and a graph would repeat its first choice.
         if cuda_graphs and device.type == "cuda" and not model.user_blocks and self._is_small():
-            self.graphs = GraphedEncoder(
-                model.encoder,
-                self.encoder_precision,
-                Recorder(device),
-                with_middle=self._has_middle,
-            )
+            self.graphs = GraphedEncoder(model.encoder, self.encoder_precision, Recorder(device))
 
     def _is_small(self) -> bool:
         """Whether launches take longer than the padding that graphs need."""
@@ -125,18 +119,9 @@ class Trainer(Loop[Recognizer, Epoch]):
         def loss_of(part: slice) -> Tensor:
             frames = self._encode(features[part], lengths[part])
             with self._head_precision():
-                return self._loss(frames, counts[part], targets[part])
+                return self.model.head.loss(frames, counts[part], targets[part])
 
         return self._update(loss_of, len(batch), lr)
-
-    def _loss(self, frames: Tensor, counts: Tensor, targets: list[list[int]]) -> Tensor:
-        head = self.model.head
-        if not self._has_middle:
-            return head.loss(frames, counts, targets)
-        assert isinstance(head, CtcHead)
-        last, middle = frames.chunk(2, dim=-1)
-        side = CtcHead.loss(head, middle, counts, targets)
-        return head.loss(last, counts, targets).lerp(side, self.recipe.intermediate_ctc)
 
     def _encode(self, features: Tensor, lengths: Tensor) -> Tensor:
         if self.graphs:
@@ -147,8 +132,7 @@ class Trainer(Loop[Recognizer, Epoch]):
                     raise
                 self._drop_graphs(f"a CUDA graph failed ({str(error).splitlines()[0]})")
         with self.encoder_precision():
-            encode = self.model.encoder.with_middle if self._has_middle else self.model.encoder
-            return encode(features, send(lengths, features.device))[0]
+            return self.model.encoder(features, send(lengths, features.device))[0]
 
     def _drop_graphs(self, cause: str) -> None:
         self.graphs = None
