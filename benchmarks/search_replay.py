@@ -22,23 +22,45 @@ from search_space.spaces.survey import Survey
 from sweeps.config.sweep import load_sweep
 from sweeps.ledger.results import Results, load_results
 from sweeps.simulation import simulate_sweep
+from sweeps.stats.chance import Chance
 from trainers.training.job import Epoch, Job, Outcome, Score
 
 SWEEP = Path(__file__).parent / "tables" / "an4.yaml"
 TABLE = json.loads(SWEEP.with_suffix(".json").read_bytes())
 TOKENS = next(iter(TABLE.values()))["tokens"]
+CHANCE = Chance(0.75, 0.7)  # Any would do that the table's models beat.
+MATCHED_COST = 1.25  # Two models compare if their FLOPs are within this factor.
 TRIALS = (8, 12, 16, 24, 32, 48, 64)
 Curve = dict[int, tuple[float, float]]  # Training seconds and regret, by the number of trials.
+
+
+def priced_rows() -> list[tuple[dict[str, Any], float]]:
+    config = load_sweep(SWEEP)
+    survey = Survey(config.space, partial(config.train.head_for, tokens=TOKENS))
+    specs = map(survey.with_head, survey.walk(lambda total: True))
+    return [(TABLE[spec.id], cost(spec).total_flops / 1e9) for spec in specs]
+
+
+def early_agreement(epoch: int) -> dict[str, float]:
+    """Kendall's tau of each measure at this epoch with the final WER, over pairs of like cost."""
+    rows, costs = zip(*priced_rows(), strict=True)
+    curves = {key: np.log([row[key] for row in rows]) for key in ("wer", "cer", "loss")}
+    measures = {key: curve[:, epoch - 1] for key, curve in curves.items()}
+    measures["loss, one epoch on"] = 2 * measures["loss"] - curves["loss"][:, epoch - 2]
+    pairs = np.array(np.triu_indices(len(rows), 1))
+    pairs = pairs[:, np.ptp(np.log(costs)[pairs], axis=0) < np.log(MATCHED_COST)]
+    final = np.sign(np.subtract(*curves["wer"][:, -1][pairs]))
+    return {
+        key: round(float(np.mean(np.sign(np.subtract(*early[pairs])) * final)), 2)
+        for key, early in measures.items()
+    }
 
 
 class Judge:
     """The share of the whole table's hypervolume, in log WER and log FLOPs, that a front misses."""
 
     def __init__(self) -> None:
-        config = load_sweep(SWEEP)
-        survey = Survey(config.space, partial(config.train.head_for, tokens=TOKENS))
-        specs = map(survey.with_head, survey.walk(lambda total: True))
-        rows = [[TABLE[spec.id]["wer"][-1], cost(spec).total_flops / 1e9] for spec in specs]
+        rows = [[row["wer"][-1], gflops] for row, gflops in priced_rows()]
         errors, costs = np.log(rows).T
         self.corner = [np.percentile(errors, 99), costs.max() + 0.1]
         self.whole = moocore.hypervolume(np.log(rows), ref=self.corner)
@@ -68,7 +90,7 @@ def replay(strategy: str, stopping: bool, seed: int, counts: list[int]) -> Curve
         with tempfile.TemporaryDirectory() as folder:
             for count in sizes:
                 config = load_sweep(SWEEP, [*settings, f"search.trials={count}", "confirm=false"])
-                simulate_sweep(config, Path(folder), recorded, tokens=TOKENS)
+                simulate_sweep(config, Path(folder), recorded, tokens=TOKENS, chance=CHANCE)
                 curve[count] = judge(load_results(folder))
     return curve
 
@@ -93,7 +115,7 @@ def main() -> None:
     contenders = {
         "tpe": ("tpe", False, list(TRIALS)),
         "auto": ("auto", False, list(TRIALS[:5])),
-        "auto, early stopping": ("auto", True, list(TRIALS[1:5])),
+        "auto, early stopping": ("auto", True, list(TRIALS[1:6])),
     }
     medians: dict[str, Curve] = {}
     for name, (strategy, stopping, counts) in contenders.items():
@@ -104,6 +126,7 @@ def main() -> None:
             for count in counts
         }
     report: dict[str, Any] = {"seconds_and_regret": medians, "share_of_tpe_time": {}}
+    report["tau_by_epoch"] = {epoch: early_agreement(epoch) for epoch in (2, 4)}
     for name in list(contenders)[1:]:
         report["share_of_tpe_time"][name] = {
             count: (needed := seconds_to_reach(medians[name], regret))

@@ -216,6 +216,18 @@ def run_without_ray(sweep, folder, *overrides):
         return run_plan(plan, folder, time.monotonic())
 
 
+def cli_here(*arguments):
+    """A command in this process and without Ray, which saves starting both. Return its output."""
+    from typer.testing import CliRunner
+
+    from branchsweep.cli.main import app
+
+    with mock.patch("sweeps.sweep.drive", drive_here):
+        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
 def gpu(index, free=80, total=80, **fields):
     """A GPU as the probes would find it, with its memory in GiB."""
     sizes = {"free_bytes": int(free * 2**30), "total_bytes": total * 2**30}

@@ -64,7 +64,7 @@ def test_init_writes_a_file_that_checks_and_is_never_overwritten(tmp_path):
     write_manifest(tmp_path / "my: data #1.jsonl")
     cli("init", "--data", "my: data #1.jsonl", cwd=tmp_path)
     assert "already exists" in cli("init", cwd=tmp_path, status=2).stderr
-    report = cli_json("check", "sweep.yaml", cwd=tmp_path)
+    report = branchsweep.check_sweep(tmp_path / "sweep.yaml")
     assert report["data"]["train"]["utterances"] + report["data"]["dev"]["utterances"] == 40
     assert report["estimated_seconds"] > 0
 
@@ -98,6 +98,7 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     python("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel, check=True)
     brief = ["--set", "search.trials=2", "--set", "train.epochs=1", "--set", "confirm=no", "--json"]
+    brief += ["--set", "data.max_hours=0.02", "--set", "data.max_dev_hours=0.01"]
     environment = os.environ | {"PYTHONPATH": str(site)}
     done = python(site / "bin" / "branchsweep", "demo", *brief, cwd=tmp_path, env=environment)
     assert done.returncode == 0, done.stderr

@@ -44,6 +44,13 @@ def test_a_stored_sweep_shows_what_it_showed(home):
     assert "W d8 conv1d" in dashboard_page(results)
 
 
+def test_a_stored_sweep_gains_only_the_judgement_of_what_it_learned(home):
+    before = load_results(home / "sweep").report()
+    assert before["learned"] is False and before["confirmed"] and "decided_by" not in before
+    assert "No model has learned" in before["cautions"][0]
+    assert run_without_ray(home / "sweep.yaml", home / "sweep").report()["front"] == before["front"]
+
+
 def test_a_stored_sweep_goes_on_from_its_checkpoints(home):
     before = load_results(home / "sweep").entries
     changes = "search.rungs=[]", "search.early_stopping=false"

@@ -2,10 +2,11 @@
 
 import csv
 import io
+import json
 
 import numpy as np
 import pytest
-from helpers import cli, cli_json, outcome_of, simulate, write_manifest, write_sweep
+from helpers import cli, cli_here, cli_json, outcome_of, simulate, write_manifest, write_sweep
 from markdown_it import MarkdownIt
 from rich.console import Console
 from scipy import stats
@@ -272,13 +273,14 @@ def test_verdicts_keep_their_error_rate_and_find_three_standard_errors(seed_sd, 
     assert np.mean(at_margin) <= 0.05
 
 
-def test_an_ablation_runs_on_ray_and_is_mirrored(tmp_path):
+def test_an_ablation_runs_on_ray_and_is_mirrored(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "base.yaml").write_text("{width: 16, layers: [cgmlp]}")
     changes = {"adamw": {"train": {"optimizer": "adamw", "epochs": 1}}}
     ablation = {"baseline": "base.yaml", "seeds": 2, "variants": changes}
     data = {"train": "train.jsonl", "test": write_manifest(tmp_path / "test.jsonl", 5, "test").name}
     write_sweep(tmp_path, ablation=ablation, data=data)
-    assert "Model   adamw: M d16" in cli("check", "sweep.yaml", cwd=tmp_path).stdout
+    assert "Model   adamw: M d16" in cli_here("check", "sweep.yaml")
     report = cli_json("run", "sweep.yaml", cwd=tmp_path)
     trials = report["trials"]
     assert [(row["variant"], row["seed"], row["epochs"]) for row in trials] == [
@@ -291,8 +293,9 @@ def test_an_ablation_runs_on_ray_and_is_mirrored(tmp_path):
     runs = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
     assert [run.data.tags.get("variant") for run in runs].count("adamw") == 2
     assert "adamw" in next(tmp_path.rglob("comparisons.tex")).read_text()
-    again = cli_json("run", "runs/tiny/resolved.yaml", cwd=tmp_path)
+    again = json.loads(cli_here("run", "runs/tiny/resolved.yaml", "--json"))
     again["provenance"]["runs"].pop()
     assert again == report
     (tmp_path / "base.yaml").write_text("{width: 32, layers: [cgmlp]}")
-    assert "ablation.baseline: was" in cli("run", "sweep.yaml", cwd=tmp_path, status=2).stderr
+    with pytest.raises(InputError, match=r"ablation\.baseline: was"):
+        cli_here("run", "sweep.yaml")

@@ -1,5 +1,6 @@
 """Whole sweeps on real Ray workers, through the command line."""
 
+import json
 import os
 import shutil
 import statistics
@@ -9,7 +10,7 @@ from pathlib import Path
 import jiwer
 import psutil
 import pytest
-from helpers import addresses_in, cli, cli_json, traced, write_sweep, write_tones
+from helpers import addresses_in, cli, cli_here, cli_json, traced, write_sweep, write_tones
 
 from branchsweep import InputWarning, load_analysis, load_results
 from dashboards.tracking.experiments import MlflowClient
@@ -81,11 +82,12 @@ def test_a_changed_space_is_refused_with_the_change_and_the_way_on(finished):
     assert load_results(home / "runs/tiny").status == "finished"
 
 
-def test_a_moved_sweep_extends_under_the_same_parent_run(finished, tmp_path):
+def test_a_moved_sweep_extends_under_the_same_parent_run(finished, tmp_path, monkeypatch):
     home = shutil.copytree(finished[0], tmp_path / "laptop")
     folder = home / "runs/tiny"
     before = load_results(folder).entries
-    cli("run", "sweep.yaml", "--set", "search.trials=8", cwd=home)
+    monkeypatch.chdir(home)
+    cli_here("run", "sweep.yaml", "--set", "search.trials=8")
     after = load_results(folder).entries
     assert (after[:4], len(after)) == (before, 8)
     runs = mlflow_runs(folder)
@@ -189,11 +191,12 @@ def test_a_sweep_stops_trials_early_and_confirms_its_front(confirmed):
     assert "data.test" in changed.stderr.split("other settings")[1]
 
 
-def test_validate_trains_finalists_and_controls_under_both_recipes(confirmed):
+def test_validate_trains_finalists_and_controls_under_both_recipes(confirmed, monkeypatch):
     home, report = confirmed
+    monkeypatch.chdir(home)
     command = "validate", "runs/tiny", "--config", "sweep.yaml", "--set", "train.epochs=3"
     command += "--set", "train.lr=0.001"
-    models = cli_json(*command, cwd=home)["models"]
+    models = json.loads(cli_here(*command, "--json"))["models"]
     ids = {role: {m["id"] for m in models if m["role"] == role} for role in ("finalist", "control")}
     assert ids["finalist"] == {point["id"] for point in report["finalists"]}
     assert ids["control"] and not ids["control"] & ids["finalist"]
@@ -203,7 +206,7 @@ def test_validate_trains_finalists_and_controls_under_both_recipes(confirmed):
         assert {m[key] for m in models if m["role"] in trained} <= set(rows.cer)
     longer = load_results(home / "runs/tiny/validation/full").entries
     assert {entry.job["recipe"]["lr"] for entry in longer} == {0.001}
-    assert "GFLOPs alone" in cli(*command, cwd=home).stdout
+    assert "GFLOPs alone" in cli_here(*command)
 
 
 def test_max_time_cuts_off_a_trial_that_would_outlast_it(tmp_path):

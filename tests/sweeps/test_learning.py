@@ -5,11 +5,17 @@ import random
 
 import jiwer
 import pytest
-from helpers import SPEECH, outcome_of, run_without_ray, simulate, write_manifest, write_sweep
-from typer.testing import CliRunner
+from helpers import (
+    SPEECH,
+    cli_here,
+    outcome_of,
+    run_without_ray,
+    simulate,
+    write_manifest,
+    write_sweep,
+)
 
 from branchsweep import InputError, InputWarning, cost, evaluate, load_results
-from branchsweep.cli.main import app
 from dashboards.comparisons import comparison_table
 from dashboards.pages.dashboard import dashboard_page
 from dashboards.tracking.experiments import MlflowClient
@@ -25,9 +31,7 @@ ABLATION |= {"seeds": 3, "margin": 0.05}
 
 
 def command(*arguments):
-    done = CliRunner().invoke(app, list(map(str, arguments)))
-    assert done.exit_code == 0, done.output
-    return " ".join(done.stdout.split())
+    return " ".join(cli_here(*arguments).split())
 
 
 def with_rates(rates):

@@ -1,0 +1,97 @@
+"""The default recipe beside the one for open-vocabulary speech, in CER and CPU time.
+
+    python benchmarks/open_recipe.py LIBRISPEECH_5H [--seeds 3] [--out DIR]
+
+The corpus is Mini LibriSpeech's train-clean-5, split by tables/librispeech_5h_speakers.yaml. Its
+test speakers are not read. Each seed's two trainings run side by side, on a core each.
+"""
+
+import argparse
+import json
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+import yaml
+
+from search_space.specs.files import load_architecture
+from sweeps.config.sweep import load_sweep
+from trainers.corpora.formats import scan_corpus
+from trainers.corpora.source import Source
+from trainers.data.dataset import prepare_data
+from trainers.training.aligner import prepare_training_data
+from trainers.training.devices import keep_freed_memory
+from trainers.training.trainer import Trainer
+
+SPEAKERS = Path(__file__).parent / "tables" / "librispeech_5h_speakers.yaml"
+MODEL = {
+    "width": 60,
+    "stem": {"kind": "conv1d"},
+    "layers": [{"block": "conformer", "kernel": 15}] * 2,
+}
+OPEN = {"dropout": 0, "spec_augment": {"time_masks": 0}, "warp": 0.15, "segment_seconds": 3}
+OPEN |= {"outputs_per_second": 50, "warmup": 0.03, "decay": 0.8, "weight_decay": 0.1}
+# The hours of audio, the normalisation and the `train` section. Both have 12 epochs.
+RECIPES = {"default": (2, "global", {}), "open": (None, "utterance", OPEN)}
+
+
+def write_manifests(corpus: Path, folder: Path) -> dict[str, Path]:
+    rows = scan_corpus(Source(path=corpus.resolve()), "train", False).utterances
+    speakers, manifests = yaml.safe_load(SPEAKERS.read_bytes()), {}
+    folder.mkdir(parents=True, exist_ok=True)
+    for split in "train", "dev":
+        lines = (
+            json.dumps({"audio_filepath": str(row.audio), "text": row.text, "speaker": row.speaker})
+            for speaker in speakers[split]
+            for row in rows
+            if row.speaker == str(speaker)
+        )
+        manifests[split] = folder / f"{split}.jsonl"
+        manifests[split].write_text("\n".join(lines))
+    return manifests
+
+
+def train(name: str, seed: int, data: dict[str, Any]) -> dict[str, float]:
+    """`aligning_seconds` is 0 once the gaps between words are in the cache."""
+    torch.set_num_threads(1)
+    keep_freed_memory()
+    hours, normalization, recipe = RECIPES[name]
+    config = load_sweep({"seed": seed, "data": data | {"max_hours": hours}, "train": recipe})
+    spec = load_architecture(MODEL | {"frontend": {"normalization": normalization}})
+    given = config.data, config.train, [(spec.frontend, spec.stem)]
+    prepare_data(*given)  # Features are no part of either time.
+    started = time.process_time()
+    prepared = prepare_training_data(*given)
+    spec = spec.replace(head=config.train.head_for(spec, len(prepared.tokens)))
+    trainer = Trainer(config.job(spec, "search"), prepared, torch.device("cpu"))
+    aligned = time.process_time()
+    while len(trainer.curve) < config.train.epochs:
+        trainer.run_epoch()
+    times = {"seconds": time.process_time() - aligned, "aligning_seconds": aligned - started}
+    return dict(trainer.curve[-1].dev["full"]) | times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--out", type=Path, default=Path("runs/open_recipe"))
+    options = parser.parse_args()
+    data = write_manifests(options.corpus, options.out.resolve()) | {"max_dev_hours": 0.25}
+    runs = []
+    for seed in range(options.seeds):
+        pair = joblib.Parallel(2)(joblib.delayed(train)(name, seed, data) for name in RECIPES)
+        runs.append(dict(zip(RECIPES, pair, strict=True)))
+        print(json.dumps({"seed": seed} | runs[-1]), flush=True)
+    for name in RECIPES:
+        cer, seconds = (
+            statistics.mean(run[name][key] for run in runs) for key in ("cer", "seconds")
+        )
+        print(f"{name}: dev CER {cer:.1%} in {seconds:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
