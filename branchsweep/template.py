@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from branchsweep.schemas import SWEEP_SCHEMA
@@ -89,7 +89,7 @@ def init_sweep(
         raise InputError(f"{path} already exists. Remove it, or choose another name with -o.")
     if data is None:
         note = "the demo's synthetic speech; put your own corpus here"
-        choices = _corpora(str(_DEMO_CORPUS / "train.jsonl"), note, ()) | _USUAL
+        choices = _corpora(str(_DEMO_CORPUS / "train.jsonl"), note, {}) | _USUAL
     elif not Path(data).exists():
         raise InputError(f"{data}: no such file or folder")
     else:
@@ -106,18 +106,30 @@ def _suited(data: Path, name: str) -> dict[str, Choice]:
         corpus = read_corpus(data)
     except InputError as error:
         warn(f"the file has the usual settings, since the corpus cannot be read as it is: {error}")
-        return _corpora(name, note, ()) | _USUAL
+        return _corpora(name, note, {}) | _USUAL
     gpus = sum(not gpu.problem for gpu in probe_gpus())
-    return _corpora(name, note, corpus.parts) | advise(corpus, usable_cores(), gpus)
+    parts = {
+        part: [os.path.join(name, one.relative_to(data)) for one in paths]
+        for part, paths in corpus.parts.items()
+    }
+    return _corpora(name, note, parts) | advise(corpus, usable_cores(), gpus)
 
 
-def _corpora(name: str, note: str, parts: tuple[str, ...]) -> dict[str, Choice]:
-    quoted = json.dumps(name, ensure_ascii=False)
-    choices = {"data.train": Choice(quoted, note)}
+def _corpora(name: str, note: str, parts: Mapping[str, Sequence[str]]) -> dict[str, Choice]:
+    choices = {"data.train": Choice(_quoted(name), note)}
     for part, example in _ABSENT.items():
-        own = Choice(quoted, f"its own {part} part")
-        choices |= {f"data.{part}": own} if part in parts else {f"data.# {part}": example}
+        if len(paths := parts.get(part, ())) == 1:
+            choices[f"data.{part}"] = Choice(_quoted(name), f"its own {part} part")
+        elif paths:
+            named = paths if part == "dev" else {Path(one).name: one for one in paths}
+            choices[f"data.{part}"] = Choice(_quoted(named), f"its own {part} parts")
+        else:
+            choices[f"data.# {part}"] = example
     return choices
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _fill(choices: Mapping[str, Choice]) -> Iterator[str]:

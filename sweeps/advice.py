@@ -23,7 +23,7 @@ class Corpus:
     """What is known of a corpus from its transcripts and its audio's headers."""
 
     hours: float  # That are left for training.
-    parts: tuple[str, ...]  # Of dev and test, those that it has.
+    parts: dict[str, list[Path]]  # Its own dev and test parts.
     utterances: int
     words: int
     vocabulary: int
@@ -48,12 +48,13 @@ def read_corpus(path: Path) -> Corpus:
         clips = read_clips(config, default_cache_dir(), lambda done, total: None, Findings())[
             "train"
         ]
-    found = find_parts(path, None) if path.is_dir() else {}
+    parts = find_parts(path, None) if path.is_dir() else {}
+    found = {part: paths for part in ("dev", "test") if (paths := parts.get(part))}
     words = Counter(word for clip in clips for word in clip.utterance.text.split())
     seconds = sum(clip.seconds for clip in clips)
     return Corpus(
         hours=seconds / 3600 * (1 if "dev" in found else 1 - config.dev_fraction),
-        parts=tuple(part for part in ("dev", "test") if part in found),
+        parts={part: sorted(paths) for part, paths in found.items()},
         utterances=len(clips),
         words=words.total(),
         vocabulary=len(words),

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -100,7 +101,8 @@ def _prepare(
             with showing_progress as progress:
                 data = prepare(progress)
     with team.agreeing():
-        return data if team.leads else prepare()
+        data = data if team.leads else prepare()
+    return replace(data, gaps=team.from_leader(data.gaps))  # Each machine's aligner may differ.
 
 
 def _check_team(team: Team, job: Job, data: Dataset, fingerprint: dict[str, Any]) -> None:

@@ -51,7 +51,7 @@ def run_plan(
             # The first run's forecast stays, so that limits admit the same architectures in each.
             prices = replace(plan.prices, rtf_weights=tuple(facts["rtf_weights"]))
             coordinator = Coordinator(
-                plan.schedule(prices),
+                plan.schedule(prices, paced="chance" in facts),
                 ledger,
                 lambda: time.monotonic() - started,
                 observers,
@@ -108,7 +108,7 @@ def _open(ledger: Ledger, plan: Plan) -> dict[str, Any]:
         ):
             changes.append("(an added model's stem can change which utterances are long enough)")
         # These have been scored on the test sets.
-        if plan.config.ablation or any(entry.is_repeat for entry in entries):
+        if plan.config.ablation or facts.get("tested") or any(entry.is_repeat for entry in entries):
             changes += list_changes(facts["tests"], plan.data.test_fingerprint, "data.test")
         changes = changes or _timer_changes(earlier, facts, plan)
         if changes:

@@ -91,6 +91,8 @@ def validate(
         raise InputError(f"{results.folder}: has no finished front to validate. Run it first.")
     for key in sorted(full.train.options.keys() - proxy.train.options.keys()):
         raise InputError(f"train.{key}: the longer recipe needs one value")
+    for caution in results.cautions:
+        warn(f"{results.folder}: {caution}")
     error = results.decided_by
     cost = next((name for name in results.objectives[1:] if name != "rtf"), "gflops")
     finalists = choose_finalists(results)

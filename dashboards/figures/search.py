@@ -11,7 +11,7 @@ from sweeps.stats.intervals import rank_agreement
 
 def hypervolume_figures(sweeps: dict[str, Results]) -> list[Figure]:
     """All in the first one's objectives, and against the front of them all."""
-    names = next(iter(sweeps.values())).objectives
+    names = next(iter(sweeps.values())).criteria
     among, data = [p.values(names) for one in sweeps.values() for p in one.searched], []
     for index, (name, results) in enumerate(sweeps.items()):
         ended = [e for e in results.entries if e.ended and e.outcome.curve and not e.is_repeat]

@@ -12,8 +12,14 @@ from dashboards.pages.render import render
 from search_space.inputs.errors import InputError, warn
 from search_space.storage import write_text
 from sweeps.ledger.results import Results, load_results
+from trainers.training.recipe import Recipe
 
 Folder = str | os.PathLike[str]
+
+
+def _recipe_of(results: Results) -> dict[str, Any]:
+    """With the defaults of keys that were added since it was stored."""
+    return Recipe().model_dump(mode="json") | results.facts["config"]["train"]
 
 
 def _check_comparable(sweeps: dict[str, Results]) -> list[str]:
@@ -30,7 +36,7 @@ def _check_comparable(sweeps: dict[str, Results]) -> list[str]:
             cautions.append(f"No model of {name} has learned, so its front is noise.")
         if results.facts.get("fingerprint") != first.facts.get("fingerprint"):
             cautions.append(f"{name} has other data than {leader}, so errors may not compare.")
-        if results.facts["config"]["train"] != first.facts["config"]["train"]:
+        if _recipe_of(results) != _recipe_of(first):
             cautions.append(f"{name} has another recipe than {leader}.")
     return cautions
 

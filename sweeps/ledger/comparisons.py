@@ -68,7 +68,7 @@ def _on_split(
             continue
         (point, baseline, difference), verdict = pairs[name, mode], judged[name, mode]
         value, unclear = point.beside(baseline).rate(metric, split), verdict == "unclear"
-        learned = learning.beats_chance(point.cer) or learning.beats_chance(baseline.cer)
+        learned = learning.beats_chance(point) or learning.beats_chance(baseline)
         if learning.binding and not learned:
             verdict, unclear = "unclear", False  # More seeds would not settle it.
         yield Comparison(

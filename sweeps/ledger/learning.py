@@ -3,13 +3,14 @@
 import json
 import statistics
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from sweeps.ledger.store import Entry, Ledger
-from sweeps.stats.chance import Chance, find_chance
+from sweeps.stats.chance import Chance, find_chance, find_class_chance
 from trainers.training.hypotheses import HYPOTHESES
 
 SATURATED_WER = 0.75  # From here up, WER moves with the seed nearly as much as with the design.
@@ -19,6 +20,11 @@ CURE = (
     "transcripts match the audio. Compare weak models by CER (objectives: [cer, gflops]), on a "
     "dev set of some hundreds of words."
 )
+
+
+def measure_of(classifies: bool) -> str:
+    """The error rate that chance is stated in."""
+    return "wer" if classifies else "cer"
 
 
 @dataclass(frozen=True)
@@ -31,31 +37,39 @@ class Learning:
 
     chance: Chance
     binding: bool
-    lowest_cer: float | None  # Of any training that has a result.
+    lowest: float | None  # The `measure` of any training that has a result.
     median_wer: float | None  # Of those that ran every epoch and were not retrainings.
     objective: str
-    classifies: bool  # Then WER is the share of wrong classes, and CER says no more.
+    classifies: bool  # Then WER is the share of wrong classes, and CER only how they are spelled.
 
     @classmethod
     def of(cls, folder: Path, facts: Mapping[str, Any], entries: Sequence[Entry]) -> "Learning":
+        classifies = facts["config"]["train"]["head"] == "classifier"
         whole = [entry for entry in entries if entry.status == "completed" and not entry.is_repeat]
-        ended = (entry for entry in entries if entry.status in ("completed", "stopped"))
+        ends = (e.outcome.curve[-1] for e in entries if e.status in ("completed", "stopped"))
+        errors = (error for end in ends for error in end.measure(measure_of(classifies)).values())
         rates = [entry.outcome.curve[-1].dev["full"].wer for entry in whole]
+        stored = facts.get("chance")
         return cls(
-            Chance(**facts["chance"]) if "chance" in facts else _chance_from_files(folder, whole),
-            "chance" in facts,
-            min((s.cer for e in ended for s in e.outcome.curve[-1].dev.values()), default=None),
+            Chance(**stored) if stored else _chance_from_files(folder, whole, classifies),
+            bool(stored),
+            min(errors, default=None),
             statistics.median(rates) if rates else None,
             facts["config"]["objectives"][0],
-            facts["config"]["train"]["head"] == "classifier",
+            classifies,
         )
 
-    def beats_chance(self, cer: float | None) -> bool:
-        return cer is not None and cer < self.chance.bar
+    @property
+    def measure(self) -> str:
+        return measure_of(self.classifies)
+
+    def beats_chance(self, point: object) -> bool:
+        """Of anything that has a `wer` and a `cer`."""
+        return getattr(point, self.measure) < self.chance.bar
 
     @property
     def learned(self) -> bool:
-        return self.beats_chance(self.lowest_cer)
+        return self.lowest is not None and self.lowest < self.chance.bar
 
     @property
     def learned_nothing(self) -> bool:
@@ -80,9 +94,9 @@ class Learning:
     def cautions(self) -> list[str]:
         if self.learned_nothing:
             return [
-                f"No model has learned: the lowest dev CER is {self.lowest_cer:.1%}, which does "
-                f"not clearly beat the {self.chance.cer:.1%} that can be had without hearing the "
-                "audio. Differences between these models are noise.",
+                f"No model has learned: the lowest dev {self.measure.upper()} is {self.lowest:.1%}, "
+                f"which does not clearly beat the {self.chance.cer:.1%} that can be had without "
+                "hearing the audio. Differences between these models are noise.",
                 CURE,
             ]
         if not self.wer_is_saturated:
@@ -93,13 +107,21 @@ class Learning:
         return [f"{state}, so its noise may have decided here. A new sweep would decide by CER."]
 
 
-def _chance_from_files(folder: Path, entries: Sequence[Entry]) -> Chance:
-    files = (Ledger(folder).job_folder(entry.id) / HYPOTHESES for entry in entries)
-    file = next((file for file in files if file.is_file()), None)
-    return _chance_from(file, file.stat().st_mtime_ns) if file else _SILENCE
+def _chance_from_files(folder: Path, entries: Sequence[Entry], classifies: bool) -> Chance:
+    """Read the references from the first trial whose file is there and whole."""
+    for entry in entries:
+        file = Ledger(folder).job_folder(entry.id) / HYPOTHESES
+        with suppress(OSError, ValueError, KeyError):
+            return _chance_from(file, file.stat().st_mtime_ns, classifies)
+    return _SILENCE
 
 
 @lru_cache(maxsize=16)
-def _chance_from(file: Path, modified: int) -> Chance:
+def _chance_from(file: Path, modified: int, classifies: bool) -> Chance:
     rows = map(json.loads, file.read_bytes().splitlines())
-    return find_chance([r["reference"] for r in rows if (r["split"], r["mode"]) == ("dev", "full")])
+    references = [
+        row["reference"] for row in rows if (row["split"], row["mode"]) == ("dev", "full")
+    ]
+    if not references:
+        raise ValueError(f"{file} has no references of dev")
+    return find_class_chance(references) if classifies else find_chance(references)

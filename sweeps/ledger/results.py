@@ -80,13 +80,13 @@ class Results:
     def cautions(self) -> list[str]:
         """What a reader must know before any figure."""
         learning = self.learning
-        deaf = sorted({p.trial for p in self.front_points if not learning.beats_chance(p.cer)})
+        deaf = sorted({p.trial for p in self.front_points if not learning.beats_chance(p)})
         if not (deaf and learning.learned):
             return learning.cautions()
         return [
             *learning.cautions(),
             f"Trial(s) {', '.join(map(str, deaf))} on the front did not clearly beat a model that "
-            f"ignores the audio, which can score {learning.chance.cer:.1%} CER.",
+            f"ignores the audio, which can score {learning.chance.cer:.1%} {learning.measure.upper()}.",
         ]
 
     @property

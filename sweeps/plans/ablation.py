@@ -47,7 +47,7 @@ class AblationPlan(Plan):
     def middling(self) -> Architecture:
         return self.variants[0].architecture
 
-    def schedule(self, prices: Prices) -> AblationSchedule:
+    def schedule(self, prices: Prices, *, paced: bool = True) -> AblationSchedule:
         return AblationSchedule(self.config, self.variants, prices)
 
 

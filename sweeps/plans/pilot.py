@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sweeps.ledger.learning import CURE, SATURATED_WER
+from sweeps.ledger.learning import CURE, SATURATED_WER, measure_of
 from sweeps.stats.chance import Chance
 from trainers.data.dataset import Dataset
 from trainers.training.job import Epoch, Job
@@ -56,7 +56,8 @@ def run_pilot(
     ]
     last, heard = trainer.curve[-1], job.epochs * sum(row.seconds for row in data.train)
     words = sum(len(row.utterance.text.split()) for row in data.dev)
-    tells_apart, verdict = judge(last, chance, share, words, objective)
+    measure = measure_of(job.recipe.head == "classifier")
+    tells_apart, verdict = judge(last, chance, share, words, objective, measure)
     return {
         "id": job.architecture.id,
         "name": job.architecture.name,
@@ -64,22 +65,22 @@ def run_pilot(
         "curve": curve,
         "audio_seconds_per_second": heard / last.seconds,
         "chance_cer": chance.cer,
-        "learned": last.dev["full"].cer < chance.bar,
+        "learned": last.measure(measure)["full"] < chance.bar,
         "tells_designs_apart": tells_apart,
         "verdict": verdict,
     }
 
 
 def judge(
-    last: Epoch, chance: Chance, share: float, words: int, objective: str
+    last: Epoch, chance: Chance, share: float, words: int, objective: str, measure: str = "cer"
 ) -> tuple[bool | None, str]:
     """Return yes, no or None for an open question, and why."""
-    wer, cer = last.dev["full"].wer, last.dev["full"].cer
-    state = f"CER is {cer:.1%}, where {chance.cer:.1%} can be had without hearing the audio"
-    if cer >= chance.bar and share < 1:
+    wer, error = last.dev["full"].wer, last.measure(measure)["full"]
+    state = f"{measure.upper()} is {error:.1%}, where a deaf model can score {chance.cer:.1%}"
+    if error >= chance.bar and share < 1:
         longer = f"A trial trains {1 / share:.2g} times as much, and may learn"
         return None, f"It is too early to say: {state}. {longer}. If the first do not: {CURE}"
-    if cer >= chance.bar:
+    if error >= chance.bar:
         return False, f"This recipe will not tell designs apart: {state}. {CURE}"
     if wer * words < _FEWEST_ERRORS:
         return False, (
@@ -87,6 +88,6 @@ def judge(
             "its words wrong. Use a larger or a harder one, or smaller models."
         )
     verdict = f"This recipe should tell designs apart: {state}."
-    if objective == "wer" and wer >= SATURATED_WER:
+    if (objective, measure) == ("wer", "cer") and wer >= SATURATED_WER:
         verdict += f" WER is saturated, at {wer:.0%}. If it stays so, CER will decide."
     return True, verdict

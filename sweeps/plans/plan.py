@@ -17,7 +17,7 @@ from sweeps.placement import Placement
 from sweeps.plans.machine import Machine, find_machine
 from sweeps.plans.pilot import run_pilot
 from sweeps.search.coordinator import AnySchedule
-from sweeps.stats.chance import Chance, find_chance
+from sweeps.stats.chance import Chance, find_chance, find_class_chance
 from trainers.data.dataset import Dataset
 from trainers.data.parallel import Progress
 from trainers.machine.gpus import Gpu
@@ -42,8 +42,10 @@ class Plan(ABC):
 
     @cached_property
     def chance(self) -> Chance:
-        dev = self.data.dev
-        return find_chance([row.utterance.text for row in dev], [row.seconds for row in dev])
+        references = [row.utterance.text for row in self.data.dev]
+        if self.config.train.head == "classifier":
+            return find_class_chance(references)
+        return find_chance(references, [row.seconds for row in self.data.dev])
 
     def summary(self) -> dict[str, Any]:
         head = {"name": self.config.name, "data": self.data.summary()}
@@ -59,7 +61,8 @@ class Plan(ABC):
         """Return a model of about the median cost, with its head."""
 
     @abstractmethod
-    def schedule(self, prices: Prices) -> AnySchedule: ...
+    def schedule(self, prices: Prices, *, paced: bool = True) -> AnySchedule:
+        """Without `paced`, a short budget does not bound the draws."""
 
     @cached_property
     def _training_device(self) -> torch.device:

@@ -103,8 +103,9 @@ class SearchPlan(Plan):
         specs = self.typical(_CALIBRATION_ARCHITECTURES)
         return sorted(specs, key=lambda spec: self.prices.of(spec)["gflops"])[len(specs) // 2]
 
-    def schedule(self, prices: Prices) -> Schedule:
-        return Schedule(self.config, self.survey, prices, self.earlier, self.pace, threaded=True)
+    def schedule(self, prices: Prices, *, paced: bool = True) -> Schedule:
+        pace = self.pace if paced else None
+        return Schedule(self.config, self.survey, prices, self.earlier, pace, threaded=True)
 
 
 def _typical(survey: Survey, admit: Callable[[Tally], bool], count: int) -> list[Architecture]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from search_space.inputs.errors import warn
+from search_space.inputs.errors import InputError, warn
 from search_space.specs.architecture import Architecture
 from search_space.specs.files import load_architecture
 from sweeps.ledger.results import Results
@@ -138,10 +138,15 @@ class Coordinator:
         is_owed = (
             results.learning.is_noise and not results.is_ablation and self.config.confirm.seeds
         )
-        if self.tester and is_owed:
+        if self.tester and is_owed and self._facts["data"]["tests"]:
             for point in {*results.front_points, *(p for p in results.searched if p.baseline)}:
-                scores = self.tester(self.ledger.job_folder(point.job), point.mode)
-                tested[point.job][point.mode] = {name: dict(one) for name, one in scores.items()}
+                scores = self._facts.get("tested", {}).get(point.job, {}).get(point.mode)
+                try:
+                    scores = scores or self.tester(self.ledger.job_folder(point.job), point.mode)
+                except InputError as error:
+                    warn(f"trial {point.trial} cannot be scored on test: {error}")
+                else:
+                    tested[point.job][point.mode] = {name: dict(s) for name, s in scores.items()}
         if tested or "tested" in self._facts:
             self._note({"tested": dict(tested)})
 

@@ -49,7 +49,7 @@ def earlier_observations(folders: Sequence[Path], metric: str) -> list[Observati
                 raise InputError(f"{folder}: no trial of it has ended")
             epochs = ended[0].job["recipe"]["epochs"]
             budgets = sorted({epochs, *(entry.job["epochs"] for entry in ended)})
-            final = "cer" if results.learning.wer_is_saturated else metric
+            final = "cer" if results.decided_by != results.objectives[0] else metric
             steering = Steering(Steering.of(results).early, final)
             observations += [observe(e, candidate_of(e), steering, budgets, True) for e in ended]
         except InputError as error:

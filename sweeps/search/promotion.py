@@ -49,7 +49,7 @@ def promotions(
                 free -= 1
                 offered.add(job)
                 yield by_id[job], budget
-    if closing:
+    if closing and results.learning.binding and results.learned:
         by_id = {entry.id: entry for entry in trials}
         for entry in map(by_id.__getitem__, may_recover(results, budgets)):
             promotion = entry, min(budget for budget in budgets if budget > entry.job["epochs"])

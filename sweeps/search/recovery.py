@@ -44,6 +44,8 @@ def may_recover(results: Results, budgets: Sequence[int]) -> list[str]:
     if len({point.job for point in finished}) < _LEAST_FINISHED:
         return []
     finals = np.array([_log(getattr(point, error)) for point in finished])
+    if not np.ptp(finals):  # All are perfect, say, and nothing can be forecast.
+        return []
     lines = {rung: _fit([at(p, rung) for p in finished], finals) for rung in budgets[:-1]}
 
     def forecast(point: Point) -> tuple[float, float] | None:

@@ -16,7 +16,7 @@ _MARGIN, _STANDARD_ERRORS = 0.05, 2
 
 
 class Chance(NamedTuple):
-    cer: float  # Of the best transcripts that were found without the audio.
+    cer: float  # Of the best transcripts that were found without the audio. For classes, their WER.
     bar: float  # A model with a lower CER has learned.
 
 
@@ -43,7 +43,15 @@ def find_chance(references: Sequence[str], seconds: Sequence[float] | None = Non
     sample = rows[
         :: math.ceil(max(len(rows) / _SAMPLE_UTTERANCES, characters / _SAMPLE_CHARACTERS))
     ]
-    cer = min(1.0, _errors(_best_guess(sample), rows) / characters)
+    return _with_bar(min(1.0, _errors(_best_guess(sample), rows) / characters), references)
+
+
+def find_class_chance(references: Sequence[str]) -> Chance:
+    """The share of wrong answers if the commonest class is always given."""
+    return _with_bar(1 - max(Counter(references).values()) / len(references), references)
+
+
+def _with_bar(cer: float, references: Sequence[str]) -> Chance:
     words = max(1, sum(len(reference.split()) for reference in references))
     noise = math.sqrt(cer * (1 - cer) / words)
     return Chance(cer, max(0.0, cer - max(_MARGIN * cer, _STANDARD_ERRORS * noise)))

@@ -51,6 +51,14 @@ def test_a_stored_sweep_gains_only_the_judgement_of_what_it_learned(home):
     assert run_without_ray(home / "sweep.yaml", home / "sweep").report()["front"] == before["front"]
 
 
+@pytest.mark.parametrize("rest", ["", '{"split": "de'])
+def test_a_stored_sweep_opens_with_damaged_hypotheses(home, rest):
+    front = load_results(home / "sweep").front_rows()
+    for file in home.glob("sweep/jobs/*/hypotheses.jsonl"):
+        file.write_text(rest)
+    assert load_results(home / "sweep").report()["front"] == front
+
+
 def test_a_stored_sweep_goes_on_from_its_checkpoints(home):
     before = load_results(home / "sweep").entries
     changes = "search.rungs=[]", "search.early_stopping=false"

@@ -3,11 +3,14 @@
 import json
 import re
 
+import numpy as np
 import pytest
+import soundfile
 from helpers import SPEECH, gpu, write_manifest
 
 from branchsweep import InputWarning, init_sweep
 from sweeps.config.sweep import load_sweep
+from trainers.data.selection import Findings, read_clips
 
 
 def written(tmp_path, data):
@@ -49,3 +52,15 @@ def test_a_corpus_that_cannot_be_read_gets_the_usual_file_and_a_warning(tmp_path
     with pytest.warns(InputWarning, match="usual settings"):
         config, _ = written(tmp_path, tmp_path / "odd.csv")
     assert config.search.trials == 24 and config.data.train == (tmp_path / "odd.csv",)
+
+
+def test_several_dev_and_test_parts_are_each_named(tmp_path):
+    names = ["train-clean-100", "dev-clean", "dev-other", "test-clean", "test-other"]
+    for number, name in enumerate(names):
+        (chapter := tmp_path / "LibriSpeech" / name / str(number) / "1").mkdir(parents=True)
+        soundfile.write(chapter / f"{number}-1-0.flac", np.zeros(16_000), 16_000)
+        (chapter / f"{number}-1.trans.txt").write_text(f"{number}-1-0 HELLO THERE\n")
+    config, _ = written(tmp_path, tmp_path / "LibriSpeech")
+    clips = read_clips(config.data, tmp_path / "cache", lambda done, total: None, Findings())
+    counts = {key: len(part) for key, part in clips.items()}
+    assert counts == {"train": 1, "dev": 2, "test.test-clean": 1, "test.test-other": 1}

@@ -20,7 +20,7 @@ from dashboards.comparisons import comparison_table
 from dashboards.pages.dashboard import dashboard_page
 from dashboards.tracking.experiments import MlflowClient
 from dashboards.tracking.mirror import Mirror
-from sweeps.stats.chance import Chance, find_chance
+from sweeps.stats.chance import Chance, find_chance, find_class_chance
 from trainers.training.job import Counts, Epoch, Outcome, Score
 from trainers.training.trainer import Trainer
 
@@ -75,6 +75,25 @@ def test_chance_finds_the_commonest_class_and_uses_durations():
     counts = [1 + number % 9 for number in range(90)]
     texts = [" ".join(["la"] * count) for count in counts]
     assert find_chance(texts, counts).cer < 0.1 and find_chance(texts).cer > 0.4
+
+
+def test_classes_are_judged_by_accuracy_and_not_by_their_spelling(tmp_path):
+    chance = find_class_chance([f"speaker{letter}" for letter in "abcdefghij"] * 20)
+    sections = {"space": SPACE, "search": {"trials": 1}, "train": {"head": "classifier"}}
+    simulate(
+        tmp_path, outcome=with_rates(lambda job: (0.8, 0.1)), machine={"chance": chance}, **sections
+    )
+    results = load_results(tmp_path)
+    assert chance.cer == pytest.approx(0.9) and results.learned and results.decided_by == "wer"
+
+
+@pytest.mark.filterwarnings("ignore:so far")
+@pytest.mark.parametrize("rates", [(1.0, 1.0), (0.0, 0.0)])
+def test_equal_results_do_not_send_every_trial_to_the_end(tmp_path, rates):
+    search = {"strategy": "grid", "trials": 18, "rungs": [1]}
+    outcome = with_rates(lambda job: rates)
+    simulate(tmp_path, outcome=outcome, machine=JUDGED, space=SPACE, search=search)
+    assert len(load_results(tmp_path).searched) <= 8
 
 
 def test_a_few_references_need_a_wider_margin():
@@ -197,7 +216,7 @@ def test_dev_loss_cannot_steer_a_sweep_that_never_recorded_it(tmp_path, monkeypa
         run_without_ray(sweep, tmp_path / "out", "search.steer_by=dev_loss")
 
 
-def test_slow_starters_reach_the_front(tmp_path, monkeypatch):
+def test_slow_starters_reach_the_front(tmp_path):
     """At the rung, a model is up to a fifth better or worse than at its end."""
 
     def final(spec, mode):
@@ -208,12 +227,20 @@ def test_slow_starters_reach_the_front(tmp_path, monkeypatch):
         early = outcome_of(job, lambda *model: final(*model) * (1 + luck(job) / 5)).curve
         return Outcome(curve=early[:2] + outcome_of(job, final).curve[2:])
 
-    def front(name, rungs):
+    def front(name, rungs, machine=JUDGED):
         search = {"strategy": "grid", "trials": 45, "rungs": rungs, "early_stopping": bool(rungs)}
         space = SPACE | {"width": [16, 24, 32, 48, 64], "depth": [1, 2], "kernel": [3, 5, 7]}
-        simulate(tmp_path / name, outcome=outcome, space=space, search=search, train={"epochs": 3})
+        simulate(
+            tmp_path / name,
+            outcome=outcome,
+            space=space,
+            search=search,
+            train={"epochs": 3},
+            machine=machine,
+        )
         return {point.id for point in load_results(tmp_path / name).front_points}
 
     whole, mended = front("whole", []), front("mended", [2])
-    monkeypatch.setattr("sweeps.search.promotion.may_recover", lambda results, budgets: [])
-    assert len(whole & mended) > len(whole & front("by rank alone", [2]))
+    stored = front("stored", [2], None)
+    assert len(whole & mended) > len(whole & stored)
+    assert front("stored", [2], None) == stored
