@@ -109,7 +109,7 @@ def _suited(data: Path, name: str) -> dict[str, Choice]:
         return _corpora(name, note, {}) | _USUAL
     gpus = sum(not gpu.problem for gpu in probe_gpus())
     parts = {
-        part: [os.path.join(name, one.relative_to(data)) for one in paths]
+        part: [str(name / one.relative_to(data)) for one in paths]
         for part, paths in corpus.parts.items()
     }
     return _corpora(name, note, parts) | advise(corpus, usable_cores(), gpus)

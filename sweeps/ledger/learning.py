@@ -93,8 +93,9 @@ class Learning:
 
     def cautions(self) -> list[str]:
         if self.learned_nothing:
+            lowest = f"the lowest dev {self.measure.upper()} is {self.lowest:.1%}"
             return [
-                f"No model has learned: the lowest dev {self.measure.upper()} is {self.lowest:.1%}, "
+                f"No model has learned: {lowest}, "
                 f"which does not clearly beat the {self.chance.cer:.1%} that can be had without "
                 "hearing the audio. Differences between these models are noise.",
                 CURE,

@@ -86,7 +86,7 @@ class Results:
         return [
             *learning.cautions(),
             f"Trial(s) {', '.join(map(str, deaf))} on the front did not clearly beat a model that "
-            f"ignores the audio, which can score {learning.chance.cer:.1%} {learning.measure.upper()}.",
+            f"ignores the audio, whose {learning.measure.upper()} is {learning.chance.cer:.1%}.",
         ]
 
     @property
