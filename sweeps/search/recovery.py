@@ -12,9 +12,9 @@ from sweeps.ledger.results import Results
 from sweeps.search.steering import Steering
 
 _LEAST_FINISHED = 5
-# The benefit of the doubt, in standard deviations of a forecast. It is 0 for this many trials, and
-# grows with each doubling, since a larger sweep has more to gain from near misses than from draws.
-_FEW_TRIALS, _HOPE_PER_DOUBLING, _MOST_HOPE = 8, 0.5, 2
+# A smaller sweep gains more from new draws than from near misses. From here on, the benefit of the
+# doubt grows by a standard deviation of the forecast with each doubling, up to the most.
+_FEW_TRIALS, _MOST_HOPE = 16, 2
 _LOWEST = 0.002  # Stands in for a perfect score, which has no logarithm.
 
 
@@ -41,7 +41,8 @@ def may_recover(results: Results, budgets: Sequence[int]) -> list[str]:
     def at(point: Point, rung: int) -> float:
         return _log(point.entry.errors_after(rung, early)[point.mode])
 
-    if len({point.job for point in finished}) < _LEAST_FINISHED:
+    trials = sum(entry.is_searched for entry in results.entries)
+    if trials <= _FEW_TRIALS or len({point.job for point in finished}) < _LEAST_FINISHED:
         return []
     finals = np.array([_log(getattr(point, error)) for point in finished])
     if not np.ptp(finals):  # All are perfect, say, and nothing can be forecast.
@@ -61,8 +62,7 @@ def may_recover(results: Results, budgets: Sequence[int]) -> list[str]:
             rivals.append((guess[0], point.values(costs)))
         elif point.entry.status == "stopped" and (guess := forecast(point)):
             stopped.append((point, *guess))
-    trials = sum(entry.is_searched for entry in results.entries)
-    hope = min(_MOST_HOPE, _HOPE_PER_DOUBLING * math.log2(max(1, trials / _FEW_TRIALS)))
+    hope = min(_MOST_HOPE, math.log2(trials / _FEW_TRIALS))
     leads: dict[str, float] = {}
     for point, mean, spread in stopped:
         own = point.values(costs)
