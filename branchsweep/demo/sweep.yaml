@@ -12,5 +12,5 @@ space:
   kernel: 15
   branch_dropout: [0.0, 0.5]
 search: {trials: 6}
-confirm: {seeds: 2, max_models: 2}
+confirm: {max_models: 3}
 train: {epochs: 4, batch_seconds: 15, lr: 1.2e-2, dropout: 0.0}
