@@ -75,7 +75,7 @@ def advise(corpus: Corpus, cores: int, gpus: int) -> dict[str, Choice]:
 
 
 def _most_hours(cores: int, gpus: int) -> float:
-    return 20 if gpus else 2.5 if cores < 8 else 5
+    return 20 if gpus else 2 if cores < 8 else 4
 
 
 def _data(corpus: Corpus, cores: int, gpus: int) -> dict[str, Choice]:
@@ -118,7 +118,7 @@ def _space(gpus: int) -> dict[str, Choice]:
 
 def _recipe(corpus: Corpus, cores: int, gpus: int) -> dict[str, Choice]:
     hours = min(corpus.hours, _most_hours(cores, gpus))
-    epochs = 12 if corpus.is_closed else min(16, max(6, round((60 if gpus else 12) / hours)))
+    epochs = 12 if corpus.is_closed else min(16, max(10, round(16 / hours)))
     batch = Choice("25", "a short training needs many steps")
     if gpus and hours >= 10:
         batch = Choice("100", "a GPU takes little longer for a larger batch")

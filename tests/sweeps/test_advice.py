@@ -22,7 +22,7 @@ def test_long_open_speech_gets_cer_segments_and_a_budget_each_with_its_reason(tm
     config, text = written(tmp_path, shared / "data" / "librispeech_5h")
     assert config.objectives == ("cer", "gflops") and config.search.max_time == 5400
     assert (config.train.segment_seconds, config.train.outputs_per_second) == (3, 50)
-    assert config.data.max_hours * config.train.epochs <= 30
+    assert config.data.max_hours * config.train.epochs <= 40
     for key in "tokens", "objectives", "max_hours", "max_dev_hours", "epochs", "width", "max_time":
         assert re.search(rf"^ *{key}: .+ # \w", text, re.MULTILINE), key
 
