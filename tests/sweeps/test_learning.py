@@ -187,15 +187,18 @@ def test_a_real_front_that_learned_nothing_is_scored_on_test_with_its_own_weight
 MEASURES = ["wer", "cer", "dev_loss", "train_loss"]
 
 
-@pytest.mark.parametrize(("steer_by", "used"), [*zip(MEASURES, MEASURES), ("auto", "cer")])  # noqa: B905
-def test_the_named_measure_decides_who_passes_a_rung(tmp_path, steer_by, used):
+@pytest.mark.parametrize(
+    ("steer_by", "wer", "used"),
+    [*((name, 0.4, name) for name in MEASURES), ("auto", 0.4, "wer"), ("auto", 1.2, "cer")],
+)
+def test_the_named_measure_decides_who_passes_a_rung(tmp_path, steer_by, wer, used):
     """The four models cost the same, and each leads in one measure."""
     dropouts = [0.0, 0.1, 0.2, 0.3]
 
     def outcome(job):
         own = MEASURES[dropouts.index(job.recipe.dropout)]
         at = {name: 0.2 if name == own else 0.4 for name in MEASURES}
-        dev = {"full": Score(wer=at["wer"], cer=at["cer"])}
+        dev = {"full": Score(wer=at["wer"] + wer - 0.4, cer=at["cer"])}
         epoch = Epoch(loss=at["train_loss"], dev=dev, dev_loss={"full": at["dev_loss"]}, seconds=1)
         return Outcome(curve=(epoch,) * job.epochs)
 

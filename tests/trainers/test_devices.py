@@ -131,6 +131,21 @@ def test_the_ctc_kernels_give_torchs_loss_in_tritons_interpreter():
     subprocess.run([sys.executable, "-c", INTERPRETED], env=environment, cwd=root, check=True)
 
 
+@pytest.mark.parametrize("name", ["_recurse", "_differentiate"])
+def test_the_ctc_kernels_compile_for_an_h100(name, tmp_path, monkeypatch):
+    triton = pytest.importorskip("triton")
+    from triton.backends.compiler import GPUTarget
+
+    from trainers.models.heads import ctc_kernels
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    kernel = getattr(ctc_kernels, name)
+    types = dict.fromkeys(["steps", "tokens", "places"], "i32") | {"table": "*i32"}
+    signature = {one: types.get(one, "*fp32") for one in kernel.arg_names} | {"BLOCK": "constexpr"}
+    source = triton.compiler.ASTSource(kernel, signature, {"BLOCK": 512})
+    assert triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 16}).asm["cubin"]
+
+
 def test_kernels_that_give_another_loss_are_refused():
     with pytest.raises(ArithmeticError):
         ctc_loss.check_kernels(lambda log_probs, table: -log_probs[..., 0].sum(1), CPU)

@@ -48,7 +48,8 @@ def _recurse(log_probs, table, lattice, losses, steps, tokens, places, BLOCK: tl
     on_label = tl.full([BLOCK], _NEVER, tl.float32)
     next_blank = tl.load(log_probs + time * tokens, mask=length > 0, other=0.0)
     next_labels = tl.load(log_probs + time * tokens + labels, mask=length > 0, other=0.0)
-    for done in range(length):
+    done = length * 0
+    while done < length:  # Triton 3.6's interpreter cannot take a loaded bound for `range`.
         # The next outputs are fetched while these are used.
         blank_now, labels_now, has_next = next_blank, next_labels, done + 1 < length
         ahead = log_probs + (time + stride) * tokens
@@ -60,6 +61,7 @@ def _recurse(log_probs, table, lattice, losses, steps, tokens, places, BLOCK: tl
         tl.store(states + blank_place, to_blank, mask=u <= count)
         tl.store(states + places + label_place, to_label, mask=u < count)
         on_blank, on_label, time = to_blank + blank_now, to_label + labels_now, time + stride
+        done += 1
 
     ended = _log_add(on_blank, tl.where(u > 0, tl.gather(on_label, before, 0), _NEVER))
     total = tl.sum(tl.where(u == count, ended, 0.0))
