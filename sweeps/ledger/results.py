@@ -146,9 +146,7 @@ class Results:
     def compared(self) -> list[Comparison]:
         """Empty until an ablation has finished, since stopping on a verdict would bias it."""
         ready = self.is_ablation and self.status == "finished"
-        if not ready:
-            return []
-        return compare_variants(self.confirmed, self.facts, self.learning)
+        return compare_variants(self.confirmed, self.facts, self.learning) if ready else []
 
     @property
     def is_confirmed(self) -> bool:

@@ -22,7 +22,8 @@ from trainers.data.dataset import Dataset
 from trainers.data.parallel import Progress
 from trainers.machine.gpus import Gpu
 from trainers.machine.threads import using_threads
-from trainers.models.folder import load_in_mode
+from trainers.models.folder import load_whole
+from trainers.models.recognizer import Recognizer
 from trainers.models.speed import real_time_factors
 from trainers.training.aligner import prepare_training_data
 from trainers.training.devices import choose_device
@@ -92,7 +93,9 @@ class Plan(ABC):
 
     def score_on_test(self, folder: Path, mode: Mode) -> dict[str, Score]:
         """Score the model in a trial's folder on each test set."""
-        model = load_in_mode(folder, mode).to(self._training_device)
+        whole = load_whole(folder)
+        assert isinstance(whole, Recognizer)  # Every trial has a head.
+        model = whole.in_mode(mode).to(self._training_device)
         seconds, scores = self.config.job(model.architecture, "search").recipe.batch_seconds, {}
         with using_threads(self.placement.threads):
             for name, examples in self.data.tests.items():

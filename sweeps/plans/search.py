@@ -26,6 +26,7 @@ from sweeps.search.pacing import (
     Pace,
     affordable_seconds,
     fit_weights,
+    may_draw,
     trials_that_fit,
     usual_trainings,
 )
@@ -61,11 +62,8 @@ class SearchPlan(Plan):
     def _recipes(self) -> int:
         return math.prod(map(len, self.config.train.options.values()))
 
-    def _admit(self, total: Tally) -> bool:
-        return self.prices.admit(total) and (not self.pace or self.pace.admit(total))
-
     def typical(self, count: int) -> list[Architecture]:
-        return _typical(self.survey, self._admit, count)
+        return _typical(self.survey, partial(may_draw, self.prices, self.pace), count)
 
     def estimate(self) -> dict[str, Any]:
         config, most, parallel = self.config, self.config.search.max_trials, self.placement.parallel

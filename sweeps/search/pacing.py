@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from search_space.specs.tally import Tally
-from sweeps.config.costs import time_terms
+from sweeps.config.costs import Prices, time_terms
 from sweeps.config.sweep import SweepConfig
 from sweeps.search.outlook import usual_epochs, usual_finalists
 
@@ -35,8 +35,10 @@ class Pace:
     def seconds(self, total: Tally) -> float:
         return float(np.dot(self.weights, time_terms(total)))
 
-    def admit(self, total: Tally) -> bool:
-        return self.seconds(total) <= self.most_seconds
+
+def may_draw(prices: Prices, pace: Pace | None, total: Tally) -> bool:
+    """Whether a model is within the limits and, if there is a pace, quick enough."""
+    return prices.admit(total) and (not pace or pace.seconds(total) <= pace.most_seconds)
 
 
 def _trainings(config: SweepConfig, trials: int) -> tuple[float, float]:

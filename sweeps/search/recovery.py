@@ -10,12 +10,12 @@ import numpy as np
 from sweeps.ledger.points import Point
 from sweeps.ledger.results import Results
 from sweeps.search.steering import Steering
+from sweeps.search.surrogate import LOWEST_ERROR
 
 _LEAST_FINISHED = 5
 # A smaller sweep gains more from new draws than from near misses. From here on, the benefit of the
 # doubt grows by a standard deviation of the forecast with each doubling, up to the most.
 _FEW_TRIALS, _MOST_HOPE = 16, 2
-_LOWEST = 0.002  # Stands in for a perfect score, which has no logarithm.
 
 
 class _Line(NamedTuple):
@@ -27,7 +27,7 @@ class _Line(NamedTuple):
 
 
 def _log(value: float) -> float:
-    return math.log(max(value, _LOWEST))
+    return math.log(max(value, LOWEST_ERROR))
 
 
 def may_recover(results: Results, budgets: Sequence[int]) -> list[str]:

@@ -18,7 +18,7 @@ from sweeps.search.finalists import finalists, missing_seeds
 from sweeps.search.forecast import Forecast
 from sweeps.search.lookahead import Lookahead
 from sweeps.search.observations import candidate_of, observe
-from sweeps.search.pacing import CLOSING_SHARE, CONFIRMING_SHARE, Pace
+from sweeps.search.pacing import CLOSING_SHARE, CONFIRMING_SHARE, Pace, may_draw
 from sweeps.search.promotion import Promotion, promotions
 from sweeps.search.steering import Steering
 from sweeps.search.strategy import Strategy
@@ -59,8 +59,7 @@ class Schedule:
         self.exhausted = False
 
     def _admit(self, total: Tally) -> bool:
-        pace = self._pace  # Proposals are made in a thread.
-        return self.prices.admit(total) and (not pace or pace.admit(total))
+        return may_draw(self.prices, self._pace, total)
 
     def _costs(self, architecture: Architecture) -> tuple[float, ...]:
         return tuple(map(self.prices.of(architecture).__getitem__, self.config.objectives[1:]))

@@ -14,7 +14,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from search_space.spaces.features import Features
 from sweeps.search.kernel import EARLIER, LEVEL, RUN, SHORTFALL, TAGS, ErrorKernel
 
-_LOWEST_ERROR = 0.002  # Stands in for a perfect score, which has no logarithm.
+LOWEST_ERROR = 0.002  # Stands in for a perfect score, which has no logarithm.
 _LEAST_SCALE = 0.02  # Equal results, such as all at 100%, should not look like certainty.
 # The work is cubic in the results: these many set the parameters, and these many the posterior.
 _FIT_RESULTS = 128
@@ -46,7 +46,7 @@ class Surrogate:
         features = self._matrix([one.features for one in results])
         groups = self._set_scales(features)
         rows = np.hstack([_tags(results), self._scaled(features)])
-        logs = np.log([max(one.error, _LOWEST_ERROR) for one in results])
+        logs = np.log([max(one.error, LOWEST_ERROR) for one in results])
         kernel = ErrorKernel(groups)
 
         excess = _excess(kernel, rows, logs)

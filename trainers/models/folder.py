@@ -10,7 +10,6 @@ import safetensors.torch
 from torch import nn
 
 from search_space.inputs.errors import InputError
-from search_space.specs.architecture import Mode
 from search_space.specs.files import load_architecture, save_architecture
 from search_space.storage import replacing, write_text
 from trainers.data.pieces import Pieces
@@ -58,10 +57,6 @@ def load_model(folder: str | os.PathLike[str]) -> Recognizer:
     """Load a trained model onto the CPU, in the mode that its architecture file names."""
     model = _load_recognizer(Path(folder))
     return model.in_mode(model.architecture.mode)
-
-
-def load_in_mode(folder: Path, mode: Mode) -> Recognizer:
-    return _load_recognizer(folder).in_mode(mode)
 
 
 def load_whole(folder: Path) -> Backbone:

@@ -48,13 +48,14 @@ def prepare_training_data(
     frontend = next(iter(inputs))[0]
     if any(one.is_waveform or one.input_seconds(0) for one, _ in inputs):
         raise InputError("train.segment_seconds: segments need a spectrogram that is not padded")
-    texts = {digest(row.content, 24): row for row in data.train}
-    settings = [_VERSION, frontend.model_dump(exclude={"normalization"}), digest([*texts])]
-    shelf = Shelf(config.cache_dir or default_cache_dir(), "gaps", settings, texts)
+    keys = [digest(row.content, 24) for row in data.train]
+    rows = dict(zip(keys, data.train, strict=True))
+    settings = [_VERSION, frontend.model_dump(exclude={"normalization"}), digest([*rows])]
+    shelf = Shelf(config.cache_dir or default_cache_dir(), "gaps", settings, rows)
     if shelf.missing:
         with shelf.turn(), using_threads(1), torch.random.fork_rng([]):
-            shelf.add(_find_gaps(data, frontend, {k: texts[k] for k in shelf.missing}, progress))
-    gaps = [shelf.entries[digest(row.content, 24)][1][1:] for row in data.train]
+            shelf.add(_find_gaps(data, frontend, {k: rows[k] for k in shelf.missing}, progress))
+    gaps = [shelf.entries[key][1][1:] for key in keys]
     if any(gaps):
         return replace(data, gaps=gaps)
     caution = (
