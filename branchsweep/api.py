@@ -1,9 +1,12 @@
 """The Python API of the commands that train. It gives the lower packages their observers."""
 
+import json
 import os
+import shlex
 import time
 import warnings
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -90,7 +93,7 @@ def run_sweep(
     device: str | None = None,
     retry_failed: bool = False,
 ) -> Results:
-    """Start, resume or extend a sweep in `out`, which is `runs/<name>` by default.
+    """Start, resume, extend or change a sweep in `out`, which is `runs/<name>` by default.
 
     Trials that the machine failed are always tried again. With `retry_failed`, all failed ones are.
     """
@@ -98,10 +101,33 @@ def run_sweep(
     folder, uri = sweep_folder(config, out), _checked_store(config)
     require_torch()
     from sweeps.plans import plan_sweep
+    from sweeps.runs.opening import IncomparableError
 
     with progress_bar(_FEATURES) as progress:
         plan = plan_sweep(config, progress, folder)
-    return _run(plan, folder, uri, started, retry_failed)
+    try:
+        return _run(plan, folder, uri, started, retry_failed)
+    except IncomparableError as error:
+        if not error.teaches:
+            raise
+        advice = _warm_start(file_or_mapping, overrides, config, folder)
+        raise InputError(f"{error} This one learns from the results so far:\n  {advice}") from None
+
+
+def _warm_start(
+    source: SweepSource, overrides: Sequence[str], config: SweepConfig, folder: Path
+) -> str:
+    """Return the command, or for a mapping the call, that starts a sweep from this folder's."""
+    folder = folder.resolve()
+    names = (folder.with_name(f"{folder.name}-{number}") for number in count(2))
+    out = str(next(name for name in names if not name.exists()))
+    earlier = json.dumps(list(map(str, [*config.search.warm_start, folder])), ensure_ascii=False)
+    changes = [*overrides, f"search.warm_start={earlier}"]
+    changes += ["search.strategy=auto"] * (config.search.strategy != "auto")
+    if not isinstance(source, str | os.PathLike):
+        return f"run_sweep(sweep, {out!r}, overrides={changes!r})"
+    options = (word for change in changes for word in ("--set", change))
+    return shlex.join(["branchsweep", "run", os.fspath(source), "--out", out, *options])
 
 
 def _run(plan: "Plan", folder: Path, uri: str | None, started: float, retry: bool) -> Results:

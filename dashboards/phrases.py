@@ -1,6 +1,6 @@
 """Results in words, for the terminal and the pages alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dashboards.comparisons import label_of
@@ -56,6 +56,7 @@ def describe_status(results: Results) -> str:
         if not entry.is_repeat
     ]
     statuses += ["retrained" for e in results.entries if e.is_repeat and e.status == "completed"]
+    statuses += ["failed in retraining" for e in results.entries if e.is_repeat and e.failure]
     counts = ", ".join(f"{statuses.count(name)} {name}" for name in dict.fromkeys(statuses))
     ending = f"; {results.state.ending}" if results.state.ending else ""
     return f"{results.name}: {results.status}, {counts or 'no trials'}{ending}"
@@ -69,8 +70,9 @@ def describe_method(results: Results) -> str:
     return " ".join(parts + [LEGEND] * bool(results.config.parent and not results.is_ablation))
 
 
-def describe_point(point: Point, results: Results) -> str:
-    error, costs = results.decided_by, results.cost_names
+def describe_point(point: Point, results: Results, error: str | None = None) -> str:
+    """Give a point's costs and its errors, by default in the rate that decides."""
+    error, costs = error or results.decided_by, results.cost_names
     rates = f"{getattr(point, error):.1%} after {len(point.entry.outcome.curve)} epochs"
     if point.entry.budget == SCREENING:
         rates = f"{getattr(point, error):.1%} {describe_stop(point.entry)}"
@@ -81,6 +83,14 @@ def describe_point(point: Point, results: Results) -> str:
         rates += f"; dev {objective.upper()} {getattr(point, objective):.1%}"
     known = {name: point.value(name) for name in (*costs, "params") if name in point.costs}
     return f"Dev {error.upper()} {rates}; {describe_costs(known, results.settings.cost_labels)}"
+
+
+def describe_basis(points: Sequence[Point]) -> str:
+    """Say what some points' figures rest on, as in `3 fresh seeds, 95% intervals`."""
+    if points[0].repeats:
+        seeds = " or ".join(map(str, sorted({point.seeds for point in points})))
+        return f"{seeds}{' fresh' * (not points[0].variant)} seeds, 95% intervals"
+    return "95% intervals over speakers" if points[0].counts else "one seed, unconfirmed"
 
 
 def describe_certainty(pick: Point, results: Results) -> str:
@@ -108,16 +118,23 @@ def describe_unconfirmed(results: Results) -> str:
 
 
 def describe_verdicts(results: Results) -> str:
+    """Introduce an ablation's verdicts, or say why there are none."""
     if not results.compared:
         return "The comparisons come when every training has ended."
     if results.learning.is_noise:
         return "There is no verdict, since no model has learned."
-    rows = [row for row in results.compared if row.split == "dev"]
-    return "Against the baseline, on dev. " + " ".join(
-        f"{verdict.title()}: {'; '.join(names)}."
+    return "Against the baseline, on dev:" if group_verdicts(results) else "There is no verdict."
+
+
+def group_verdicts(results: Results) -> dict[str, list[str]]:
+    """Return the variants that have figures on dev, by verdict."""
+    rows = [row for row in results.compared if row.split == "dev" and row.delta is not None]
+    return {
+        verdict: names
         for verdict in ("better", "worse", "equivalent", "unclear")
         if (names := [label_of(row) for row in rows if row.verdict == verdict])
-    )
+        if not results.learning.is_noise
+    }
 
 
 def describe_layer(layer: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ from rich.progress_bar import ProgressBar
 
 from branchsweep.cli.output import duration, err, percent
 from branchsweep.cli.views import points_table
+from dashboards.notices import describe_restart
 from dashboards.phrases import describe_stop
 from search_space.specs.architecture import Mode
 from sweeps.ledger.entries import Entry
@@ -81,7 +82,10 @@ class SweepProgress:
             self._begun, ended = True, sum(entry.status != "running" for entry in results.entries)
             resumed = f", where {ended} training(s) have ended" if results.entries else ""
             self._tested = len(results.measurements.tested)
-            err.print(f"{'Folder':<8}{results.folder}{resumed}\n")
+            err.print(f"{'Folder':<8}{results.folder}{resumed}")
+            for index, line in enumerate(describe_restart(results)):
+                err.print(f"{'Changed' * (not index):<8}{line}")
+            err.print()
         # A summary goes through every trial, so in a large sweep they come less often.
         gap = len(results.entries) // 50
         if results.config.parent and (tested := len(results.measurements.tested)) > self._tested:

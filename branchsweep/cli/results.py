@@ -1,10 +1,11 @@
 """Commands that read a sweep folder."""
 
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -14,6 +15,10 @@ from branchsweep_base.garbage import RARELY, gc_threshold
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.", show_default=False)]
 
+Objectives = Annotated[
+    str | None,
+    typer.Option(metavar="NAMES", help="View it by others, such as cer,params. It stays as it is."),
+]
 _LISTED_ROWS, _LISTED_INCIDENTS = 300, 10
 
 
@@ -21,6 +26,8 @@ _LISTED_ROWS, _LISTED_INCIDENTS = 300, 10
 def show(
     folder: Folder,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the trials as CSV.")] = False,
+    objectives: Objectives = None,
+    plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """List a sweep's trials and its front, also while it runs."""
@@ -32,23 +39,33 @@ def show(
 
     if as_csv and as_json:
         raise InputError("choose one of --csv and --json")
-    results = load_results(folder)
+    load_plugins(plugins)
+    results = load_results(folder, objectives)
     if as_json:
         print_json(results.report())
     elif as_csv:
         rows = [
-            row | {"architecture": json.dumps(row["architecture"])} for row in results.trial_rows()
+            row
+            | {
+                "architecture": json.dumps(row["architecture"]),
+                "over_limits": " ".join(row["over_limits"]),
+            }
+            for row in results.trial_rows()
         ]
         print(to_csv(rows, trial_columns(results)), end="")
     else:
         print_cautions(results, out)
         out.print(*filter(None, [describe_status(results), describe_method(results)]), "", sep="\n")
-        points, title = results.points[-_LISTED_ROWS:], "Trainings (* is on the front)"
+        points = results.points[-_LISTED_ROWS:]
+        is_any_over = not all(map(results.is_within_limits, points))
+        title = f"Trainings (* is on the front{', ! is over a limit' * is_any_over})"
         out.print(points_table(results, points, title, listing=True))
         if hidden := len(results.points) - len(points):
             out.print(f"{hidden:,} earlier rows are not shown. --csv and --json have them all.")
         for incident in results.state.incidents[-_LISTED_INCIDENTS:]:
             out.print(f"Trial {incident.trial}: {incident.text}")
+        for change in results.history.changes:
+            out.print(f"Changed after {change.kept} training(s):", *change.edits, sep="\n  ")
         out.print()
         print_findings(results, out)
 
@@ -95,6 +112,7 @@ def best(
     width_only: Annotated[
         bool, typer.Option("--width-only", help="Of --scale-to: keep depth and stem at any size.")
     ] = False,
+    objectives: Objectives = None,
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
@@ -120,7 +138,7 @@ def best(
         )
     target = None if scale_to is None else Target.parse(scale_to)
     load_plugins(plugins)
-    results = load_results(folder)
+    results = load_results(folder, objectives)
     given = {"max_gflops": max_gflops, "max_params": max_params, "max_wer": max_wer}
     given |= {"max_memory": max_memory, "max_rtf": max_rtf, "max_latency_ms": max_latency_ms}
     limits = _add_limits({k: v for k, v in given.items() if v is not None}, more_limits or ())
@@ -136,6 +154,8 @@ def best(
         err.print(f"Trial {trial} was stopped {describe_stop(point.entry)}.")
     elif results.status != "finished" and trial is None:
         err.print(f"The sweep is {results.status}, so this is the best so far.")
+    if over := results.over_limits(point.entry, point.mode):
+        err.print(f"Trial {point.trial} is over the sweep's limit on {', '.join(over)}.")
     print_unconfirmed(results, err)
     shape = {"depth": depth, "width_only": width_only}
     scaled = Scaled.of(point, target, results.audio_seconds, **shape) if target else None
@@ -182,43 +202,6 @@ def _add_limits(limits: dict[str, float], typed: Sequence[str]) -> dict[str, flo
     return limits
 
 
-def compare(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Sweep folders.")],
-    path: Annotated[Path, typer.Option("-o", "--out", help="The page.")] = Path("compare.html"),
-    as_json: AsJson = False,
-) -> None:
-    """Overlay several sweeps' fronts on one page."""
-    from dashboards.pages.overlay import compare_sweeps
-
-    report = compare_sweeps(folders, path)
-    if as_json:
-        return print_json(report)
-    for sweep in report["sweeps"]:
-        best = "lowest dev WER {wer:.1%} at {gflops:.3g} GFLOPs, by {seeds} seed(s)"
-        size = f"{len(sweep['front'])} on the front"
-        out.print(f"{sweep['folder']}: {size}; {best.format(**sweep['best'])}")
-    return out.print(f"Wrote {path}")
-
-
-def table(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished ablation's folder.")],
-    form: Annotated[
-        Literal["markdown", "csv", "latex"], typer.Option("--format", help="LaTeX needs booktabs.")
-    ] = "markdown",
-    as_json: AsJson = False,
-) -> None:
-    """Print an ablation's comparisons as Markdown, CSV or LaTeX."""
-    from dashboards.comparisons import comparison_table
-    from sweeps.results.results import load_results
-
-    results = load_results(folder)
-    text = comparison_table(results, form)
-    if as_json:
-        report = results.report()
-        return print_json({key: report[key] for key in ("comparisons", "caveats")})
-    return print(text, end="")
-
-
 def hypotheses(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep or a model folder.")],
     path: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="Where to write.")],
@@ -232,3 +215,39 @@ def hypotheses(
     if as_json:
         return print_json({"folders": written})
     return out.print("Wrote ref.text, hyp.text, ref.trn and hyp.trn in:", *written, sep="\n  ")
+
+
+def clean(
+    folder: Folder,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Remove it without asking.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove the weights of a finished sweep's beaten trials, and keep every result."""
+    from sweeps.results.cleaning import clean_sweep
+
+    console = err if as_json else out
+
+    def describe(report: dict[str, Any]) -> None:
+        trials, megabytes = ", ".join(map(str, report["trials"])), report["bytes"] / 1e6
+        console.print(
+            f"{megabytes:,.1f} MB can go: the weights or checkpoints of trial(s) {trials}.\n"
+            "Their results stay. Without weights, `best --model` cannot give them, and a later "
+            "test set cannot score them."
+        )
+
+    def approve(report: dict[str, Any]) -> bool:
+        describe(report)
+        return yes or (sys.stdin.isatty() and typer.confirm("Remove them?", err=True))
+
+    report = clean_sweep(folder, dry_run=dry_run, approve=approve)
+    if not report["files"]:
+        console.print("No beaten trial has weights to remove.")
+    elif dry_run:
+        describe(report)
+    elif report["removed"]:
+        console.print(f"Removed {len(report['files']):,} file(s).")
+    else:
+        console.print("Nothing was removed. --yes removes them without asking.")
+    if as_json:
+        print_json(report)

@@ -91,7 +91,7 @@ def run(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Start, resume or extend a sweep or an ablation."""
+    """Start, resume, extend or change a sweep or an ablation."""
     from branchsweep.api import run_sweep
     from branchsweep.cli.views import print_cautions, print_findings, print_next_steps
     from dashboards.phrases import describe_status

@@ -16,14 +16,14 @@ def ui(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Serve the sweep in MLflow, on this machine only, and print a link to its page."""
+    """Serve the sweep's dashboard and MLflow, on this machine only, and print a link."""
     from dashboards.tracking.ui import serve_ui
 
     err.print("Starting MLflow. Ctrl-C stops it.")
     with serve_ui(folder, port) as served:
         if served.tunnel:
             err.print(f"On your own machine, run this, and then open the link:\n  {served.tunnel}")
-        report = {"url": served.url, "tunnel": served.tunnel}
+        report = {"url": served.url, "tunnel": served.tunnel, "mlflow_url": served.mlflow_url}
         print(json.dumps(report) if as_json else served.url, flush=True)
         served.process.wait()
     raise typer.Exit(1)

@@ -13,9 +13,11 @@ from rich.table import Table
 from branchsweep.cli.output import duration, percent, table
 from dashboards import comparisons
 from dashboards.cuts import kept_layers
+from dashboards.notices import describe_late_tests, describe_over_limits, failures_by_cause
 from dashboards.phrases import (
     compare,
     compare_on_test,
+    describe_basis,
     describe_unconfirmed,
     describe_verdicts,
     rate_with_interval,
@@ -144,11 +146,11 @@ def points_table(
     confirmed = not listing and all(point.wer_low is not None for point in points)
     shown = results.cost_names if confirmed else ["gflops", "params", *results.cost_names]
     costs = {name: results.settings.cost_labels[name] for name in shown}
-    tested = not listing and any(point.tests for point in points)
+    tested = [] if listing else _tests_of(results, points)[:1]
     headers = ["Epochs"] * listing + ["WER", "CER"]
     if confirmed := confirmed and bool(points):
         headers = [f"Dev {error.upper()}"]
-    headers += [f"Test {error.upper()}"] * tested
+    headers += [f"Test {error.upper()}"] * len(tested)
     # An objective that did not decide is still reported.
     reported = [name for name in [results.error_rate] if confirmed and name != error]
     headers += [f"Dev {name.upper()}" for name in reported]
@@ -160,10 +162,12 @@ def points_table(
         rates = [percent(point.wer) or results.status_of(entry), percent(point.cer)]
         if confirmed:
             rates = [rate_with_interval(point.front_row(), error)]
-        if tested:
-            rates.append(next((rate_with_interval(t, error) for t in point.tests.values()), ""))
+        rates += [
+            rate_with_interval(point.tests[k], error) if k in point.tests else "" for k in tested
+        ]
         rates += [percent(getattr(point, name)) for name in reported]
         mark = " *" * (listing and results.is_on_front(point))
+        mark += " !" * (listing and not results.is_within_limits(point))
         name = f"repeats {origins[entry.model]}" if entry.is_repeat else results.title_of(entry)
         epochs = [
             "screened" if entry.budget == SCREENING else str(len(entry.outcome.curve))
@@ -173,17 +177,31 @@ def points_table(
     return grid
 
 
+def _tests_of(results: Results, points: Sequence[Point]) -> list[str]:
+    return [name for name in results.settings.data.tests if any(name in p.tests for p in points)]
+
+
+def _tests_table(results: Results, points: Sequence[Point]) -> Table:
+    error, names = results.decided_by, _tests_of(results, points)
+    grid = table(["Trial", "Mode"], names, f"{error.upper()} on each test set")
+    for point in points:
+        rates = (
+            rate_with_interval(point.tests[k], error) if k in point.tests else "" for k in names
+        )
+        grid.add_row(str(point.trial), point.mode, *rates)
+    return grid
+
+
 def print_points(results: Results, points: Sequence[Point], title: str, console: Console) -> None:
     """Print a table of points, and say how far its figures can be trusted."""
-    seeds = " or ".join(map(str, sorted({point.seeds for point in points})))
-    fresh = " fresh" * (not points[0].variant)
-    basis = f"{seeds}{fresh} seeds, 95% intervals" if points[0].repeats else "one seed, unconfirmed"
-    if points[0].counts and not points[0].repeats:
-        basis = "95% intervals over speakers"
-    console.print(points_table(results, points, f"{title} ({basis})"))
+    console.print(points_table(results, points, f"{title} ({describe_basis(points)})"))
+    if len(_tests_of(results, points)) > 1:
+        console.print(_tests_table(results, points))
     test = " Test did not." * bool(points[0].tests)
     error = results.decided_by.upper()
     console.print(f"Dev steered the choice, by {error}, so its figures may be too kind.{test}")
+    for sentence in describe_late_tests(results):
+        console.print(sentence)
     for name in results.unmeasured:
         header = results.settings.cost_labels[name].header
         console.print(f"{header} is a forecast until the search ends.")
@@ -250,9 +268,9 @@ def print_cautions(results: Results, console: Console) -> None:
 
 
 def print_findings(results: Results, console: Console) -> None:
-    for entry in results.entries:
-        if entry.outcome.error:
-            console.print(f"Trial {entry.number} failed: {entry.outcome.error}")
+    for group in failures_by_cause(results):
+        trials = ", ".join(str(entry.number) for entry in group)
+        console.print(f"Trial{'s' * (len(group) > 1)} {trials} failed: {group[0].outcome.error}")
     if to_retry := sum(entry.failure == "machine" for entry in results.entries):
         console.print(
             f"The machine failed {to_retry} trial(s), so the next `run` tries them again."
@@ -264,6 +282,8 @@ def print_findings(results: Results, console: Console) -> None:
         if results.config.parent:
             console.print(LEGEND)
     print_unconfirmed(results, console)
+    for sentence in describe_over_limits(results):
+        console.print(sentence)
     if rivals := results.rivals():
         console.print()
         console.print(points_table(results, [baseline for baseline, _ in rivals], "Baselines"))

@@ -17,16 +17,21 @@ from dashboards.figures.style import (
 from trainers.analysis import report
 from trainers.analysis.report import Analysis, Spread
 
+_MOST_NAMED_LAYERS = 4
+
 
 def _layer(analysis: Analysis, index: int) -> str:
-    return escape(f"{index} {analysis.blocks[index]}")
+    """Label a layer. In a deep model the blocks' names would take the plot's height."""
+    is_deep = len(analysis.blocks) > _MOST_NAMED_LAYERS
+    return str(index) if is_deep else escape(f"{index} {analysis.blocks[index]}")
 
 
 def _boxes(analysis: Analysis, spreads: Sequence[Spread | None]) -> list[Trace]:
     return [
         {"type": "box", "x": [_layer(analysis, index)], "line": {"color": GREY, "width": 1}}
         | {"lowerfence": [one.min], "q1": [one.q1], "median": [one.median], "q3": [one.q3]}
-        | {"upperfence": [one.max], "fillcolor": block_color(analysis.blocks[index]), "name": ""}
+        | {"upperfence": [one.max], "fillcolor": block_color(analysis.blocks[index])}
+        | {"name": escape(analysis.blocks[index])}
         for index, one in enumerate(spreads)
         if one
     ]
@@ -37,7 +42,7 @@ def _by_layer(title: str, level: float | None = None, **options: Any) -> dict[st
     rule = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": level, "y1": level}
     shapes = [rule | {"line": {"color": GREY, "dash": "dash", "width": 1}}] * (level is not None)
     axes = {"xaxis": axis("", type="category"), "yaxis": axis(title, **options)}
-    return axes | {"shapes": shapes, "showlegend": False}
+    return axes | {"shapes": shapes, "showlegend": False, "height": 280}
 
 
 def _removal(analysis: Analysis, found: report.AttentionRemoval) -> Figure:

@@ -1,106 +1,162 @@
 """Which choices go with a lower error, at equal cost."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from dashboards.figures.style import BLUE, GREY, ORANGE, Figure, forest
-from search_space.spaces.space import MODEL_KEYS
+from dashboards.figures.choices import Column, blocks_by_place, factors
+from dashboards.figures.style import BLUE, GREY, ORANGE, Figure, Trace, axis, escape, forest
 from sweeps.results.results import Results
-from sweeps.stats.effects import effect_at_equal_cost
-from sweeps.stats.intervals import Interval
+from sweeps.stats.effects import effect_at_equal_cost, share_explained
+from sweeps.stats.intervals import ALPHA, Interval
 
-Column = Sequence[float]  # A value for each trial.
-
-_THIRDS = ("bottom", "middle", "top")
 _KINDS = {
     "lower": {"color": BLUE, "symbol": "triangle-left", "size": 12},
     "higher": {"color": ORANGE, "symbol": "triangle-right", "size": 12},
     "unclear": {"color": GREY, "symbol": "circle-open"},
 }
+_MOST_RANKED = 12
+_Groups = Mapping[str, Mapping[str, Column]]
 
 
-def _block_shares(specs: Sequence[Mapping[str, Any]]) -> dict[str, Column]:
-    """Return how much of each third of the depth each block fills."""
-    shares: dict[tuple[int, str], list[float]] = defaultdict(lambda: [0.0] * len(specs))
-    for row, spec in enumerate(specs):
-        depth = len(spec["layers"])
-        for part in range(3 * depth):
-            shares[part // depth, spec["layers"][part // 3]["block"]][row] += 1 / depth
-    return {f"{_THIRDS[third]}: {block}": shares[third, block] for third, block in sorted(shares)}
+@dataclass(frozen=True)
+class _Trials:
+    errors: list[float]
+    costs: list[float]
+    basis: str  # For captions.
+    unit: str  # Of an effect.
 
+    def effect(self, column: Column, alpha: float = ALPHA) -> Interval | None:
+        """Return the change in error, as a percentage of itself."""
+        cases = [
+            row for row in zip(self.errors, self.costs, column, strict=True) if row[2] is not None
+        ]
+        errors, costs, values = zip(*cases, strict=True)
+        effect = effect_at_equal_cost(errors, costs, values, alpha)
+        return effect and Interval(*(100 * math.expm1(min(end, 5)) for end in effect))
 
-def _settings(spec: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """Return each key's values: one for the model, or one for each layer that has the key."""
-    found = defaultdict(list, width=[spec["width"]], depth=[len(spec["layers"])])
-    found["streams"] = [spec["chunk_frames"] is not None]
-    parts = [
-        (f"{key}.", spec[key]) if isinstance(spec[key], Mapping) else ("", {key: spec[key]})
-        for key in ("stem", "train", *MODEL_KEYS)
-    ]
-    for prefix, part in (*parts, *(("", {"downsample": 1} | one) for one in spec["layers"])):
-        for key, value in part.items():
-            found[prefix + key] += [value] * (value is not None)
-    return found
-
-
-def _factors(specs: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, list[float | None]]]:
-    """Yield each factor's label and values: from 0 to 1, or None for a trial without the key."""
-    settings = list(map(_settings, specs))
-    for key in dict.fromkeys(key for one in settings for key in one):
-        rows = [one.get(key, []) for one in settings]
-        values = {value for row in rows for value in row}
-        scales: dict[str, dict[Any, float]] = {}
-        if len(values) > 1 and all(type(value) in (int, float) for value in values):
-            low, high = min(values), max(values)
-            shares = {value: (value - low) / (high - low) for value in values}
-            if low > 0:
-                shares = {value: math.log(value / low, high / low) for value in values}
-            scales[f"{key}: {low:g} to {high:g}"] = shares
-        elif len(values) > 1:
-            for name in sorted(values, key=str)[len(values) == 2 :]:
-                scales[f"{key}: {name}"] = {value: value == name for value in values}
-        for label, scale in scales.items():
-            yield label, [sum(scale[v] for v in row) / len(row) if row else None for row in rows]
+    def share(self, columns: Mapping[str, Column]) -> float | None:
+        """Return what a factor explains among the trials that have it, as a share of all."""
+        rows = [
+            row
+            for row in zip(self.errors, self.costs, *columns.values(), strict=True)
+            if None not in row
+        ]
+        errors, costs, *values = zip(*rows, strict=True)
+        share = share_explained(errors, costs, values)
+        return share and share * len(rows) / len(self.errors)
 
 
 def factor_figures(results: Results) -> list[Figure]:
-    """Plot the effect of each block and each factor on the error, at equal cost.
+    """Plot how much each factor matters, each one's effect, and each block's at each place.
 
     Errors are from the last epoch that all trials reached, since only the winners ran later ones.
     """
     error, cost = results.decided_by, results.main_cost
     points = [
-        point
-        for point in results.points
-        if point.entry.is_searched and point.mode == "full" and point.wer is not None
+        p for p in results.points if p.entry.is_searched and p.mode == "full" and p.wer is not None
     ]
-    epoch = min((len(point.entry.outcome.curve) for point in points), default=0)
-    known = [(p.entry.errors_after(epoch, error)["full"], p.value(cost)) for p in points]
-
-    def figure(
-        title: str, what: str, columns: Mapping[str, Sequence[float | None]]
-    ) -> list[Figure]:
-        rows = []
-        for label, column in columns.items():
-            cases = [(*one, x) for one, x in zip(known, column, strict=True) if x is not None]
-            if effect := effect_at_equal_cost(*zip(*cases, strict=True)):
-                kind = "lower" if effect.high < 0 else "higher" if effect.low > 0 else "unclear"
-                percents = (100 * math.expm1(min(end, 5)) for end in effect)
-                rows.append((label, Interval(*percents), kind))
-        caption = (
-            f"{what} From {len(points)} trials after epoch {epoch}, one factor at a time, with "
-            "uncorrected 95% intervals. A search is no experiment: test a finding by an ablation."
-        )
-        unit = results.settings.cost_labels[cost].unit
-        change = f"Change in {error.upper()} at equal {unit}, % of itself"
-        return [Figure(title, caption, *forest(rows, change, _KINDS))] if rows else []
-
+    if not points:
+        return []
+    epoch = min(len(point.entry.outcome.curve) for point in points)
+    trials = _Trials(
+        [point.entry.errors_after(epoch, error)["full"] for point in points],
+        [point.value(cost) for point in points],
+        f"From {len(points)} trials after epoch {epoch}, one factor at a time.",
+        f"% change in {error.upper()} at equal {results.settings.cost_labels[cost].unit}",
+    )
     specs = [point.spec for point in points]
-    blocks = "One block in a whole third of the depth, against the other blocks there."
-    factors = "A number from its least to its greatest, or a choice against the others."
-    return [
-        *figure("Which block, at which depth", blocks, _block_shares(specs)),
-        *figure("Which factors matter", factors, dict(_factors(specs))),
+    keys, places = dict(factors(specs)), blocks_by_place(specs, results.config.space)
+    figures = [
+        _importance(trials, keys | {f"block of {place}": one for place, one in places.items()}),
+        _effects(trials, keys),
+        _blocks(trials, places),
     ]
+    return [figure for figure in figures if figure]
+
+
+def _importance(trials: _Trials, groups: _Groups) -> Figure | None:
+    shares = {name: trials.share(columns) for name, columns in groups.items() if columns}
+    known = {name: max(0, share) for name, share in shares.items() if share is not None}
+    if not (names := sorted(known, key=lambda name: -known[name])[:_MOST_RANKED]):
+        return None
+    trace: Trace = {"type": "bar", "orientation": "h", "marker": {"color": BLUE}}
+    trace |= {"x": [known[name] for name in names], "y": list(map(escape, names))}
+    layout = {
+        "xaxis": axis("Variance explained", tickformat=".1~%", rangemode="tozero"),
+        "yaxis": axis("", type="category", autorange="reversed", dtick=1),
+        "height": 70 + 22 * len(names),
+        "showlegend": False,
+    }
+    caption = (
+        f"The share of the variance that cost leaves, for the top {len(names)} of {len(known)} "
+        f"factors. {trials.basis} Related factors overlap, and chance alone can give "
+        f"{min(1, 6 / len(trials.errors)):.0%}."
+    )
+    return Figure("How much each factor matters", caption, [trace], layout)
+
+
+def _effects(trials: _Trials, keys: _Groups) -> Figure | None:
+    rows = [
+        (label, effect, "lower" if effect.high < 0 else "higher" if effect.low > 0 else "unclear")
+        for columns in keys.values()
+        for label, column in columns.items()
+        if (effect := trials.effect(column))
+    ]
+    caption = (
+        f"A number from its least to its greatest, or a choice against the others. {trials.basis} "
+        "The 95% intervals are not corrected for their number."
+    )
+    return (
+        Figure("Each factor's effect", caption, *forest(rows, trials.unit, _KINDS))
+        if rows
+        else None
+    )
+
+
+def _blocks(trials: _Trials, places: _Groups) -> Figure | None:
+    alpha = ALPHA / max(1, sum(map(len, places.values())))
+    effects = {
+        (place, block): effect
+        for place, columns in places.items()
+        for block, column in columns.items()
+        if (effect := trials.effect(column, alpha))
+    }
+    if not effects:
+        return None
+    rows = list(dict.fromkeys(place for place, _ in effects))
+    blocks = sorted({block for _, block in effects})
+    grid = [[effects.get((place, block)) for block in blocks] for place in rows]
+
+    def label(effect: Interval) -> str:
+        is_clear = effect.high < 0 or effect.low > 0
+        return f"<b>{effect.value:+z.0f}*</b>" if is_clear else f"{effect.value:+z.0f}"
+
+    trace = {
+        "type": "heatmap",
+        "x": list(map(escape, blocks)),
+        "y": rows,
+        "z": [[one and one.value for one in row] for row in grid],
+        "text": [[label(one) if one else "" for one in row] for row in grid],
+        "hovertext": [
+            ["{:+.1f} ({:+.1f} to {:+.1f})".format(*one) if one else "" for one in row]
+            for row in grid
+        ],
+        "texttemplate": "%{text}",
+        "textfont": {"size": 11, "color": "black"},
+        "hoverinfo": "x+y+text",
+        "hoverongaps": False,
+        "colorscale": [[0, "#7FB8D8"], [0.5, "white"], [1, "#EAAE7F"]],
+        "zmid": 0,
+        "showscale": False,
+    }
+    layout = {
+        "xaxis": axis("", type="category", side="top", showgrid=False, dtick=1),
+        "yaxis": axis("", type="category", autorange="reversed", showgrid=False, dtick=1),
+        "height": 110 + 22 * len(rows),
+    }
+    caption = (
+        f"The {trials.unit}, for a block against the others in that place. {trials.basis} A star "
+        "marks an effect that is clear even among so many, by Bonferroni's correction."
+    )
+    return Figure("Which block, where", caption, [trace], layout)

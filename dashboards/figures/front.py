@@ -16,6 +16,7 @@ from dashboards.figures.style import (
     escape,
     marker,
 )
+from dashboards.overlays import axes_of
 from dashboards.phrases import describe_stop
 from sweeps.costs.metrics import describe_costs
 from sweeps.results.points import Point
@@ -23,12 +24,20 @@ from sweeps.results.results import Results
 from sweeps.stats.intervals import Interval
 
 _Axes = tuple[str, str]  # The error rate and the cost.
-
 _SHAPES = {"full": "circle", "cgmlp_only": "diamond"}
+# Each standing's colour, size and fill, in the order in which they are drawn.
+STANDINGS = {
+    "stopped early": (LIGHT, 6, "-open"),
+    "over a limit": (ORANGE, 7, "-open"),
+    "one seed": (LIGHT, 8, ""),
+    "beaten": (GREY, 9, ""),
+    "not confirmed": (BLUE, 10, "-open"),
+    "front": (BLUE, 12, ""),
+}
 
 
 def key_of(point: Point) -> str:
-    """Return the key by which the page finds a point when its marker is clicked."""
+    """Return the key by which the page finds a point."""
     return f"{point.trial} {point.mode}"
 
 
@@ -39,33 +48,46 @@ def shown_points(results: Results) -> list[Point]:
     return [*results.confirmed, *(point for point in trials if point.entry.model not in models)]
 
 
-def _hover(point: Point, results: Results) -> str:
-    runs = groupby(layer["block"] for layer in point.spec["layers"])
-    counted = [(block, len(list(run))) for block, run in runs]
+def standing_of(point: Point, results: Results) -> str:
+    if point.entry.status == "stopped":
+        return "stopped early"
+    if results.is_on_front(point):
+        return "front"
+    if not results.is_within_limits(point):
+        return "over a limit"
+    if point in results.unconfirmed:
+        return "not confirmed"
+    return "one seed" if point.wer_low is None else "beaten"
+
+
+def hover_lines(point: Point, results: Results) -> list[str]:
     basis = f"{point.seeds} seeds" if point.repeats else "one seed"
     if point.entry.is_untrained_cut:
         basis = "not trained"
     if point.entry.status == "stopped":
         basis = f"stopped {describe_stop(point.entry)}"
-    names = ("gflops", "params", *results.cost_names)
+    names = (*results.cost_names, "gflops", "params")
     costs = {name: point.value(name) for name in names if name in point.costs}
-    lines = [
+    return [
+        results.title_of(point.entry),
         f"trial {point.trial}, {point.mode}, {basis}",
         f"dev WER {point.wer:.1%}, CER {point.cer:.1%}",
         describe_costs(costs, results.settings.cost_labels),
-        *(block if count == 1 else f"{count} × {block}" for block, count in counted),
     ]
-    return "<br>".join([f"<b>{escape(results.title_of(point.entry))}</b>", *map(escape, lines)])
 
 
-def _markers(points: Sequence[Point], results: Results, axes: _Axes, **style: Any) -> Trace:
+def cost_title(results: Results, cost: str) -> str:
+    label = results.settings.cost_labels[cost]
+    audio = f" on {results.audio_seconds:g} s of audio" * label.grows_with_audio
+    return f"{label.unit}{audio}" + ", forecast" * (cost in results.unmeasured)
+
+
+def _markers(points: Sequence[Point], axes: _Axes, **style: Any) -> Trace:
     error, cost = axes
     trace: Trace = {
         "x": [point.value(cost) for point in points],
         "y": [getattr(point, error) for point in points],
-        "hovertext": [_hover(point, results) for point in points],
         "customdata": list(map(key_of, points)),
-        "hoverinfo": "text",
         "mode": "markers",
     }
     if points and all(point.wer_low is not None for point in points):
@@ -77,74 +99,73 @@ def _markers(points: Sequence[Point], results: Results, axes: _Axes, **style: An
 def _line(runs: Sequence[Sequence[Point]], axes: _Axes, **line: Any) -> Trace:
     joined = [point for run in runs for point in (*run, None)]
     y, x = ([point and point.value(name) for point in joined] for name in axes)
-    return {"x": x, "y": y, "mode": "lines", "line": line, "hoverinfo": "skip", "showlegend": False}
+    trace = {"x": x, "y": y, "customdata": [point and key_of(point) for point in joined]}
+    return trace | {"mode": "lines", "line": line, "hoverinfo": "skip", "showlegend": False}
 
 
-def _layout(results: Results) -> dict[str, Any]:
-    error, cost = results.decided_by, results.main_cost
-    label = results.settings.cost_labels[cost]
-    audio = f" on {results.audio_seconds:g} s of audio" * label.grows_with_audio
-    audio += ", forecast" * (cost in results.unmeasured)
+def _layout(results: Results, axes: _Axes) -> dict[str, Any]:
+    error, cost = axes
     is_large = any(point.value(cost) >= 1e4 for point in results.front_points)
-    ticks = {"dtick": "D2", "tickformat": "~s" if is_large else "~g"}
+    title = f"{cost_title(results, cost)} (log scale)"
     return {
-        "xaxis": axis(f"{label.unit}{audio} (log scale)", type="log", **ticks),
-        "yaxis": axis(f"Dev {error.upper()}", tickformat=".1~%"),
+        "xaxis": axis(title, type="log", nticks=6, tickformat="~s" if is_large else "~g"),
+        "yaxis": axis(f"Dev {error.upper()}", tickformat=".2~%"),
         "height": 400,
     }
 
 
-def front_figure(results: Results) -> Figure:
-    axes, front = (results.decided_by, results.main_cost), results.front_points
+def front_figures(results: Results) -> list[Figure]:
+    """Plot the error against each of the sweep's costs. The page adds labels and hovers."""
+    return [_front_figure(results, cost) for cost in results.cost_names]
+
+
+def _front_figure(results: Results, cost: str) -> Figure:
+    axes, labels = (results.decided_by, cost), results.settings.cost_labels
     # An ablation has no value for a measured cost until it ends.
-    shown = [point for point in shown_points(results) if results.main_cost in point.costs]
-    other_costs = set(results.cost_names) - {results.main_cost}
-    stopped = [point for point in shown if point.entry.status == "stopped"]
+    shown = [point for point in shown_points(results) if cost in point.costs]
+    other_costs = [labels[name].unit for name in results.cost_names if name != cost]
     whole = [point for point in shown if point.entry.status != "stopped"]
-    rest = [point for point in whole if not results.is_on_front(point)]
-    pairs = (list(modes) for _, modes in groupby(whole, key=lambda point: point.job))
-    data = [_line([one for one in pairs if len(one) > 1], axes, color=LIGHT, width=1, dash="dot")]
+    by_job = (list(modes) for _, modes in groupby(whole, key=lambda point: point.job))
+    pairs = [one for one in by_job if len(one) > 1 and any(map(results.is_on_front, one))]
+    data = [_line(pairs, axes, color=LIGHT, width=1, dash="dot")]
     if not other_costs:  # With two costs, the front is a surface and no line describes it.
-        data.append(_line([front], axes, color=BLUE, shape="hv"))
-    groups = [
-        ("stopped early", stopped, LIGHT, 6, "-open"),
-        ("one seed", [point for point in rest if point.wer_low is None], LIGHT, 8, ""),
-        ("beaten", [point for point in rest if point.wer_low is not None], GREY, 9, ""),
-        ("front", front, BLUE, 12, ""),
-    ]
-    for name, points, color, size, fill in groups:
+        data.append(_line([results.front_points], axes, color=BLUE, shape="hv"))
+    standings = [standing_of(point, results) for point in shown]
+    for name, (color, size, fill) in STANDINGS.items():
+        points = [point for point, own in zip(shown, standings, strict=True) if own == name]
         look = {"color": color, "size": size, "symbol": [_SHAPES[p.mode] + fill for p in points]}
-        data.append(_markers(points, results, axes, name=name, marker=look))
-    labels = [str(point.trial) for point in front]
-    data[-1] |= {"mode": "markers+text", "text": labels, "textposition": "bottom left"}
-    baselines = [point for point in whole if point.baseline]
+        look["line"] = {"color": "white", "width": 1.2 if fill else 0.6}
+        data.append(_markers(points, axes, name=name, marker=look))
     ring = {"color": ORANGE, "size": 20, "symbol": "square-open", "line": {"width": 2}}
-    data.append(
-        _markers(baselines, results, axes, name="baseline", marker=ring, error_y={})
-        | {"mode": "markers+text", "text": [escape(f"{point.baseline}") for point in baselines]}
-        | {"textposition": "top center", "textfont": {"color": ORANGE}, "cliponaxis": False}
-    )
-    caption = (
-        "Click a point to see its model. A dotted line leads to its cgmlp_only mode (diamond)."
-    )
-    caption += " Stopped trials had fewer epochs." * bool(stopped)
-    if results.config.parent:
-        caption = "Click a point to see its cut. Bars are 95% intervals over speakers."
-        caption += " Stopped cuts heard only a part of dev, or were healed less." * bool(stopped)
-    for name in other_costs:
-        caption += f" The front also counts {results.settings.cost_labels[name].unit}."
-    return Figure("Error against cost", caption, [t for t in data if t["x"]], _layout(results))
+    baselines = [point for point in whole if point.baseline]
+    data.append(_markers(baselines, axes, name="baseline", marker=ring, error_y={}))
+
+    caption = "Bars are 95% intervals" + " over speakers" * bool(results.config.parent) + "."
+    caption *= any(point.wer_low is not None for point in shown)
+    if any(point.mode != "full" for point in shown):
+        caption += " A diamond is a model in its cgmlp_only mode."
+    caption += "".join(f" The front also counts {unit}." for unit in other_costs)
+    layout = _layout(results, axes) | {"height": 320 if other_costs else 400}
+    title = f"Error against {labels[cost].unit}"
+    return Figure(title, caption, [trace for trace in data if any(trace["x"])], layout)
 
 
 def fronts_figure(sweeps: dict[str, Results]) -> Figure:
     """Plot several sweeps' fronts, in the first one's objectives."""
-    first, data = next(iter(sweeps.values())), []
-    axes = first.decided_by, first.main_cost
+    axes, data = axes_of(sweeps), []
     for index, (name, results) in enumerate(sweeps.items()):
         front, look = results.front_in(axes), marker(index)
         data.append(_line([front], axes, color=look["color"], shape="hv"))
-        data.append(_markers(front, results, axes, name=escape(name), marker=look))
+        hollow = look | {"symbol": f"{look['symbol']}-open"}
+        groups = (
+            (name, front, look),
+            (f"{name}, not confirmed", results.unconfirmed_in(axes), hollow),
+        )
+        for label, points, style in (group for group in groups if group[1]):
+            hovers = ["<br>".join(map(escape, hover_lines(point, results))) for point in points]
+            text = {"name": escape(label), "hovertext": hovers, "hoverinfo": "text"}
+            data.append(_markers(points, axes, marker=style, **text))
     caption = (
         "Points with bars are confirmed or are cuts, with 95% intervals. The others have one seed."
     )
-    return Figure("Fronts", caption, data, _layout(first))
+    return Figure("Fronts", caption, data, _layout(next(iter(sweeps.values())), axes))

@@ -81,9 +81,16 @@ def forest(rows: Sequence[tuple[str, Interval, str]], title: str, kinds: dict[st
         for kind, style in kinds.items()
         if (lines := [index for index, row in enumerate(rows) if row[2] == kind])
     ]
-    labels = {"tickvals": list(range(len(rows))), "ticktext": [escape(row[0]) for row in rows]}
+    labels: dict[str, Any] = {
+        "tickvals": list(range(len(rows))),
+        "ticktext": [escape(row[0]) for row in rows],
+    }
+    labels |= {"ticklabelposition": "inside top", "automargin": False}  # So they take no width.
+    ends = [0, *(end for _, interval, _ in rows for end in interval)]
+    low, high = min(ends), max(ends)
+    room = 0.1 * (high - low) or 1
     return data, {
-        "xaxis": axis(title, zerolinecolor=GREY, rangemode="tozero"),
-        "yaxis": axis("", zeroline=False, range=[len(rows) - 0.5, -0.5], **labels),
-        "height": 110 + 24 * len(rows),
+        "xaxis": axis(title, zerolinecolor=GREY, range=[low - room, high + room]),
+        "yaxis": axis("", zeroline=False, range=[len(rows) - 0.6, -0.9], **labels),
+        "height": 100 + 32 * len(rows),
     }

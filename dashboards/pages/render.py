@@ -7,8 +7,8 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from dashboards.figures.style import block_color
-from dashboards.phrases import describe_layer
+from dashboards import phrases
+from dashboards.pages.strips import strip_of
 
 
 @cache
@@ -21,9 +21,8 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"default": vars, "separators": (",", ":")}
-    templates.globals |= {"plotly": get_plotlyjs(), "block_color": block_color, "zip": zip}
-    templates.globals["describe_layer"] = describe_layer
-    templates.tests["alpha"] = str.isalpha
+    templates.globals |= {"plotly": get_plotlyjs(), "phrases": phrases, "strip_of": strip_of}
+    templates.globals["zip"] = zip
     return templates
 
 

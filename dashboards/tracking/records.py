@@ -6,12 +6,16 @@ from typing import Any
 
 from mlflow.entities import Metric
 
+from branchsweep_base.document import dump_yaml
 from dashboards.cuts import kept_layers
 from search_space.spaces.space import STREAMING_KEYS
-from sweeps.costs.metrics import COUNTED
+from sweeps.costs.metrics import COSTS, COUNTED, format_cost
 from sweeps.ledger.entries import Entry
+from sweeps.results.points import Point
 from sweeps.results.results import Results
 from trainers.jobs.parent import PARENT
+
+_RATES = ("wer", "wer_low", "wer_high", "cer", "cer_low", "cer_high", "test_wer")
 
 
 def _flatten(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -27,7 +31,7 @@ def milliseconds(seconds: float) -> int:
 
 
 def sweep_params(results: Results) -> dict[str, Any]:
-    """Return the settings that are fixed for a sweep, since MLflow refuses a changed param."""
+    """Return the settings that change seldom or never, since MLflow refuses a changed param."""
     config = results.config.as_stored()
     fixed = ("seed", "objectives", "audio_seconds", "limits", "train")
     parent = results.settings.fingerprint.get(PARENT)
@@ -57,39 +61,103 @@ def trial_params(entry: Entry, results: Results) -> dict[str, Any]:
     return dict(_flatten(summary))
 
 
-def _key(mode: str, name: str) -> str:
-    return name if mode == "full" else f"{mode}.{name}"
+def sweep_figures(results: Results) -> dict[str, float]:
+    if not results.front_points:
+        return {}
+    errors, best = {results.error_rate, results.decided_by}, results.best()
+    figures = {f"best_{error}": getattr(best, error) for error in errors}
+    return figures | {"front_size": len(results.front_points)}
 
 
-def trial_metrics(entry: Entry, results: Results, from_epoch: int) -> list[Metric]:
-    """Return a trial's metrics. Their timestamps are the ledger's, so logging twice is safe."""
-    metrics: list[Metric] = []
+def sweep_tags(results: Results) -> dict[str, str | None]:
+    return {
+        "learned": str(results.learned).lower(),
+        "decided_by": results.decided_by,
+        "strategy": results.config.search.strategy,
+        "trial_kind": ", ".join(results.settings.trial_kinds) or None,
+    }
 
-    def add(values: Mapping[str, float | None], epoch: int, seconds: float) -> None:
-        time = milliseconds(entry.started + seconds)
-        metrics.extend(Metric(k, v, time, epoch) for k, v in values.items() if v is not None)
 
-    curve = entry.outcome.curve
-    for number, epoch in enumerate(curve[from_epoch:], start=from_epoch + 1):
-        add({"train_loss": epoch.loss, "train_seconds": epoch.seconds}, number, epoch.seconds)
-        for mode, score in epoch.dev.items():
-            rates = {_key(mode, "dev_wer"): score.wer, _key(mode, "dev_cer"): score.cer}
-            add(rates | {_key(mode, "dev_loss"): epoch.dev_loss.get(mode)}, number, epoch.seconds)
-    if screening := entry.outcome.screening:
-        add({f"screening.{k}": v for k, v in screening.dev["full"]}, 0, 0)
-    for point in results.points_of(entry):
-        # Sorting by `wer` must not mix budgets, and a forecast is no measurement.
-        names = [name for name, cost in point.costs.items() if cost.source == COUNTED]
-        names += ["wer", "cer"] * (entry.status == "completed")
-        names += ["wer_low", "wer_high", "cer_low", "cer_high"] * bool(point.counts)
-        add({_key(point.mode, name): point.value(name) for name in names}, 0, 0)
-        for name, added in results.measurements.costs.items():
-            value = added.values.get(point.id, {}).get(point.mode)
-            add({_key(point.mode, name): value}, len(added.values), 0)  # The highest step is shown.
-    for point in results.points_of(entry):  # Of weights that were not retrained.
-        add({_key(point.mode, "test_wer"): point.test_wer}, 0, 0)
-    for point in (point for point in results.confirmed if point.job == entry.id):
-        names = ["wer", "wer_low", "wer_high", "cer", "cer_low", "cer_high", "test_wer", "seeds"]
-        values = {_key(point.mode, f"confirmed.{name}"): getattr(point, name) for name in names}
-        add(values, point.seeds, 0)
+def trial_tags(
+    entry: Entry, results: Results, mode: str, is_on_front: bool
+) -> dict[str, str | None]:
+    variant, error = results.roster.variant_names.get(entry.model), entry.outcome.error
+    return {
+        "on_front": str(is_on_front).lower(),
+        "mode": mode,
+        "stopped_early": str(entry.status == "stopped").lower(),
+        "over_limits": ", ".join(results.over_limits(entry, mode)) or None,
+        "variant": variant and variant[:1000],
+        "error": error and error[:1000],
+    }
+
+
+def trial_name(entry: Entry, results: Results, mode: str) -> str:
+    """Name a run. What sets it apart comes first, since MLflow cuts names short."""
+    kind = f"{mode} " * (mode != "full")
+    if entry.is_repeat:
+        origin = next(e.number for e in results.entries if e.model == entry.model)
+        kind = f"repeats {origin:03d} "
+    return f"{entry.number:03d} {kind}{results.title_of(entry)[:200]}"
+
+
+def architecture_file(point: Point, results: Results) -> str:
+    cost = f"{format_cost(point.gflops)} GFLOPs on {results.audio_seconds:g} s of audio"
+    return f"# Trial {point.trial}: {cost}, with the head.\n{dump_yaml(point.spec)}"
+
+
+def _modes(entry: Entry, mode: str) -> dict[str, str]:
+    """Return the prefix of each mode that a run shows. A trial's own run shows them all."""
+    others = {one: f"{one}." for one in entry.costs if one != mode} if mode == "full" else {}
+    return {mode: ""} | others
+
+
+def trial_curves(entry: Entry, mode: str, from_epoch: int) -> list[Metric]:
+    """Return a run's curves. Their timestamps are the ledger's, so logging twice is safe."""
+    metrics, prefixes = [], _modes(entry, mode)
+    for number, epoch in enumerate(entry.outcome.curve[from_epoch:], start=from_epoch + 1):
+        values: dict[str, Any] = {"train_loss": epoch.loss, "train_seconds": epoch.seconds}
+        for one, score in epoch.dev.items():
+            if one in prefixes:
+                own = {"wer": score.wer, "cer": score.cer, "loss": epoch.dev_loss.get(one)}
+                values |= {f"{prefixes[one]}dev_{name}": value for name, value in own.items()}
+        time = milliseconds(entry.started + epoch.seconds)
+        metrics += [Metric(k, v, time, number) for k, v in values.items() if v is not None]
     return metrics
+
+
+def is_figure(metric: str) -> bool:
+    """Whether a metric is one that `trial_figures` can give, and not a curve or a user's own."""
+    name = metric.removeprefix("cgmlp_only.")
+    return name in (*_RATES, *COSTS) or name.startswith(("confirmed.", "seed."))
+
+
+def trial_figures(entry: Entry, results: Results, mode: str) -> dict[str, float]:
+    """Return a run's single figures. Sizes are among them, since a param cannot be compared."""
+    spec, prefixes = entry.spec, _modes(entry, mode)
+    figures: dict[str, Any] = {"width": spec["width"], "depth": len(spec["layers"])}
+    figures |= {"stem.rate": spec["stem"]["rate"], "audio_seconds": results.audio_seconds}
+    if screening := entry.outcome.screening:
+        figures |= {f"screening.{name}": value for name, value in screening.dev["full"]}
+    confirmed = {point.mode: point for point in results.confirmed if point.job == entry.id}
+    for point in (point for point in results.points_of(entry) if point.mode in prefixes):
+        own = _point_figures(point, confirmed.get(point.mode), results)
+        figures |= {prefixes[point.mode] + name: value for name, value in own.items()}
+    return {name: value for name, value in figures.items() if value is not None}
+
+
+def _point_figures(point: Point, confirmed: Point | None, results: Results) -> dict[str, Any]:
+    """`wer` and `cer` are those that the dashboard shows, so they rank models and not seeds."""
+    figures: dict[str, Any] = {k: c.value for k, c in point.costs.items() if c.source == COUNTED}
+    for name, added in results.measurements.costs.items():  # A forecast is no measurement.
+        figures[name] = added.values.get(point.id, {}).get(point.mode)
+    if point.entry.status != "completed":  # Sorting by `wer` must not mix budgets.
+        return figures
+    shown = confirmed or (None if point.entry.is_replicate else point)
+    if shown is not point:
+        figures |= {"seed.wer": point.wer, "seed.cer": point.cer}
+    if shown:
+        figures |= {name: getattr(shown, name) for name in _RATES}
+    if confirmed:
+        figures |= {f"confirmed.{name}": getattr(confirmed, name) for name in (*_RATES, "seeds")}
+    return figures

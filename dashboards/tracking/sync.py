@@ -34,6 +34,7 @@ def sync_sweep(folder: str | os.PathLike[str], uri: str | None = None) -> dict[s
             results = load_results(folder)
             mirror = store.open(results)
             mirror.sync(results)
+            mirror.rebuild_artifacts(results)
     except HeldError as holder:
         raise InputError(f"{folder}: {holder} is mirroring it, and keeps it up to date") from None
     except InputError:

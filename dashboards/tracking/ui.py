@@ -1,4 +1,4 @@
-"""Serving a sweep folder in MLflow's UI, on loopback."""
+"""Serving a sweep folder's dashboard and MLflow's UI, on loopback."""
 
 import http.client
 import os
@@ -17,6 +17,7 @@ import psutil
 from branchsweep_base.errors import InputError
 from dashboards.pages.dashboard import DASHBOARD
 from dashboards.tracking.experiments import artifact_root
+from dashboards.tracking.links import runs_path
 from dashboards.tracking.mirror import Mirror
 from dashboards.tracking.store import Store
 from dashboards.tracking.tunnel import tunnel_command
@@ -24,6 +25,7 @@ from sweeps.ledger.lease import HeldError
 from sweeps.results.results import load_results
 
 HOST = "127.0.0.1"
+FOLDER_VARIABLE, EXPERIMENT_VARIABLE = "_BRANCHSWEEP_UI_FOLDER", "_BRANCHSWEEP_UI_EXPERIMENT"
 _USUAL_PORTS = range(5000, 5100)
 _START_SECONDS = 180
 
@@ -33,6 +35,7 @@ class Ui:
     url: str  # Opens the sweep's dashboard.
     process: subprocess.Popen[bytes]
     tunnel: str | None = None  # The SSH command that brings it to the user, from a remote host.
+    mlflow_url: str = ""  # Opens the table of its runs.
 
 
 @contextmanager
@@ -40,11 +43,13 @@ def serve_ui(folder: str | os.PathLike[str], port: int | None = None) -> Iterato
     """Bring the folder's own store up to date, and serve it for as long as the context lasts."""
     load_results(folder)  # Refuses what is not a sweep, before anything is written there.
     store, port = Store(Path(folder)), _free_port(port)
-    path = _page_path(Path(folder), store)
+    mirror = _mirror(Path(folder), store)
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
-    command += ["--backend-store-uri", store.uri, "--workers", "1"]
+    command += ["--backend-store-uri", store.uri, "--workers", "1", "--app-name", "branchsweep"]
     command += ["--artifacts-destination", artifact_root(store.database)]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment[FOLDER_VARIABLE] = str(Path(folder).resolve())
+    environment[EXPERIMENT_VARIABLE] = mirror.experiment_id
     # An empty working folder, because `python -m` imports from the one that it starts in.
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as log:
         server = subprocess.Popen(command, cwd=scratch, env=environment, stdout=log, stderr=log)
@@ -53,22 +58,24 @@ def serve_ui(folder: str | os.PathLike[str], port: int | None = None) -> Iterato
                 log.seek(0)
                 output = log.read().decode(errors="replace")[-2000:]
                 raise RuntimeError(f"the MLflow server did not start:\n{output}")
-            yield Ui(f"http://{HOST}:{port}{path}", server, tunnel_command(port))
+            home = f"http://{HOST}:{port}"
+            runs = f"{home}/mlflow{runs_path(mirror.experiment_id)}"
+            yield Ui(home + mirror.page_path, server, tunnel_command(port), runs)
         finally:
             _stop(server)
 
 
-def _page_path(folder: Path, store: Store) -> str:
+def _mirror(folder: Path, store: Store) -> Mirror:
     """Mirror the sweep, unless its driver is doing so: then wait for its parent run."""
     while True:
         with suppress(HeldError), store.lease.holding(wait_seconds=1):
             results = load_results(folder)
             mirror = store.open(results)
-            mirror.replace_page(results)
             mirror.sync(results)
-            return mirror.page_path
+            mirror.rebuild_artifacts(results)
+            return mirror
         if any(store.database.parent.glob(f"*/*/artifacts/{DASHBOARD}")):
-            return Mirror(store.uri, load_results(folder)).page_path
+            return Mirror(store.uri, load_results(folder))
 
 
 def _free_port(wanted: int | None) -> int:

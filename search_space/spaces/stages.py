@@ -74,7 +74,7 @@ class StagedSpace(Space):
 
     def choices_of(self, architecture: Architecture) -> list[tuple[str, Options, Any]]:
         """Return the name, options and value of each choice, or raise ValueError."""
-        runs, made = self._split(architecture), []
+        runs, made = self.split(architecture), []
 
         def look_up(name: str, options: Options) -> Any:
             if name.startswith("stages."):
@@ -89,7 +89,7 @@ class StagedSpace(Space):
         self.sample(look_up)
         return made
 
-    def _split(self, architecture: Architecture) -> tuple[Sequence[Layer], ...]:
+    def split(self, architecture: Architecture) -> tuple[Sequence[Layer], ...]:
         """Share the layers out among the stages, in one of the ways that could have drawn them."""
         layers, width = architecture.layers, architecture.width
         reached: dict[int, tuple[Sequence[Layer], ...]] = {0: ()}  # By the number of layers.

@@ -37,6 +37,18 @@ def read_baseline(value: Any, info: ValidationInfo) -> Any:
     return Baseline(name=path.stem, architecture=architecture.replace(mode="full"))
 
 
+def _read_included(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, Mapping) and "architecture" not in value:
+        value = Architecture.model_validate(value)
+    if isinstance(value, Architecture):
+        return Baseline(name=value.name, architecture=value.replace(mode="full"))
+    return read_baseline(value, info)
+
+
+Included = Annotated[
+    tuple[Annotated[Baseline, BeforeValidator(_read_included)], ...],
+    BeforeValidator(lambda value: as_list(value or ())),
+]
 Baselines = Annotated[
     tuple[Annotated[Baseline, BeforeValidator(read_baseline)], ...],
     BeforeValidator(lambda value: as_list(value or ())),

@@ -1,4 +1,4 @@
-"""Finding changes to the settings that must stay the same between the runs of one sweep."""
+"""Finding the changes to a sweep file between two runs of one sweep."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,9 +12,7 @@ def fixed_settings(config: SweepConfig, fingerprint: Mapping[str, str]) -> dict[
     The data, the teacher and the parent are identified by their content, so that their paths may
     change.
     """
-    fixed = config.model_dump(
-        mode="json", include={"seed", "space", "objectives", "audio_seconds", "limits", "train"}
-    )
+    fixed = config.model_dump(mode="json", include={"seed", "train"})
     if config.ablation:
         fixed["ablation"] = {"baseline": config.ablation.baseline.id}
         if config.parent:
@@ -25,6 +23,12 @@ def fixed_settings(config: SweepConfig, fingerprint: Mapping[str, str]) -> dict[
         fixed["parent"]["content"] = data.pop("parent", None)
     fixed["train"]["teacher"] = data.pop("teacher", None)
     return fixed | {"data": data}
+
+
+def recorded_settings(config: SweepConfig) -> dict[str, Any]:
+    """Return the settings that may change, but alter what the results mean."""
+    keys = {"space", "objectives", "audio_seconds", "limits"}
+    return config.model_dump(mode="json", include=keys)
 
 
 def list_changes(before: Any, after: Any, path: str = "") -> Iterator[str]:

@@ -37,7 +37,7 @@ class HasObjectives:
         return self.objectives[1]
 
 
-def _put_in_order(names: tuple[str, ...]) -> tuple[str, ...]:
+def put_in_order(names: tuple[str, ...]) -> tuple[str, ...]:
     errors = [name for name in names if name in ERROR_RATES]
     costs = [name for name in dict.fromkeys(names) if name not in ERROR_RATES]
     if len(errors) != 1 or not 1 <= len(costs) <= 2:
@@ -53,7 +53,7 @@ def _check_name(name: Any) -> str:
 
 ObjectiveNames = Annotated[
     tuple[Annotated[str, BeforeValidator(_check_name)], ...],
-    AfterValidator(_put_in_order),
+    AfterValidator(put_in_order),
 ]
 
 

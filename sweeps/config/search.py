@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from branchsweep_base.errors import FieldError
 from branchsweep_base.records import Count, Positive, Record, UserPath, as_list, one_of
+from sweeps.config.baselines import Included
 from sweeps.strategies.strategy import STRATEGIES
 
 Measure = Literal["auto", "wer", "cer", "dev_loss", "train_loss"]
@@ -118,6 +119,14 @@ class Search(Record):
         description="Folders of earlier sweeps, whose dev results the `auto` strategy learns from. "
         "Their data, recipe and space may differ. They only guide proposals: their models are not "
         "on the new front, and may be proposed again.",
+    )
+    include: Included = Field(
+        (),
+        description="Architectures to try next, each a preset, a file, or the keys of an "
+        "architecture file. They may lie outside the space, but not over a limit.\n\n"
+        "They train ahead of any draw, for all epochs, and do not count towards `search.trials`. "
+        "They teach the strategy and compete for the front. Unlike a baseline, one is retrained "
+        "only if it is a finalist.",
     )
 
     @model_validator(mode="after")

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
 
 from branchsweep_base.document import Document
-from branchsweep_base.errors import FieldError, InputWarning, warn
+from branchsweep_base.errors import FieldError, InputWarning, KeyPath, warn
 from branchsweep_base.plugins import load_plugin
 from branchsweep_base.records import Record, Seed, UserPath, as_list
 from search_space.cost import DEFAULT_SECONDS
@@ -72,11 +72,10 @@ class SweepConfig(Record, HasObjectives):
     Paths are relative to the file. `--set KEY=VALUE` changes any key from the command line, where
     paths are relative to the working folder.
 
-    Once a trial has started, `seed`, `space`, `objectives`, `audio_seconds`, `limits`, `train` and
-    the content of any parent and of the training and dev data are fixed, because results would not
-    compare. A change is refused and shown. The test sets are fixed once confirmation has begun.
-    `search`, `confirm`, `baselines`, `resources` and `tracking` may change, and data may move. The
-    exception is a baseline whose stem changes which utterances are long enough to train on.
+    Once a trial has started, `seed`, `train` and the content of any parent and of the training and
+    dev data are fixed, because results would not compare. So is the content of a test set that has
+    been scored. A change is refused and shown. Data may move, and all other keys may change between
+    runs. The exception is a new stem for which some training utterances are too short.
     """
 
     name: Annotated[str, Field(max_length=200), AfterValidator(_check_name)] = Field(
@@ -185,8 +184,10 @@ class SweepConfig(Record, HasObjectives):
             raise FieldError(
                 ("data", "tokens"), "a cut has its parent's tokens. Remove this section."
             )
-        for baseline in self.baselines:
-            check_is_cut(parent.uncut, baseline.architecture, f"baselines: {baseline.name}")
+        for path, one in self.listed:
+            check_is_cut(
+                parent.uncut, one.architecture, f"{'.'.join(map(str, path[:-1]))}: {one.name}"
+            )
         if not self.train.epochs:
             idle = "has no effect, since train.epochs is 0"
             if self.train.options:
@@ -202,13 +203,10 @@ class SweepConfig(Record, HasObjectives):
         if max(self.search.rungs, default=-1) >= self.train.epochs:
             message = f"expected epochs below train.epochs ({self.train.epochs})"
             raise FieldError(("search", "rungs"), message)
-        for index, baseline in enumerate(self.baselines):
-            if (
-                dict(baseline.architecture.train).get("epochs", self.train.epochs)
-                != self.train.epochs
-            ):
+        for path, one in self.listed:
+            if dict(one.architecture.train).get("epochs", self.train.epochs) != self.train.epochs:
                 message = "it records other epochs than train.epochs. Remove them from its file."
-                raise FieldError(("baselines", index), message)
+                raise FieldError(path, message)
         return self
 
     @model_validator(mode="after")
@@ -242,7 +240,7 @@ class SweepConfig(Record, HasObjectives):
             message = "a classifier's classes are whole words. Remove this section."
             raise FieldError(("data", "tokens"), message)
         specs = [self.ablation.baseline] if self.ablation else []
-        specs += [baseline.architecture for baseline in self.baselines]
+        specs += [one.architecture for _, one in self.listed]
         for kind in sorted({spec.head.kind for spec in specs if spec.head} - {self.train.head}):
             warn(f"a baseline's {kind} head gives way to train.head, which is {self.train.head}")
         return self
@@ -282,6 +280,12 @@ class SweepConfig(Record, HasObjectives):
         return bool(self.parent) and bool(self.train.epochs or any(map(float, epochs)))
 
     @property
+    def listed(self) -> list[tuple[KeyPath, Baseline]]:
+        """The baselines and the included models, each with its place in the file."""
+        lists = {("baselines",): self.baselines, ("search", "include"): self.search.include}
+        return [((*key, i), one) for key, models in lists.items() for i, one in enumerate(models)]
+
+    @property
     def all_baselines(self) -> list[Baseline]:
         """The baselines, after any parent. A parent that has a head is never trained."""
         if not self.parent or self.ablation:
@@ -297,16 +301,16 @@ class SweepConfig(Record, HasObjectives):
 
     def baseline_architectures(self) -> list[Architecture]:
         """Return the baselines, each recording the searched recipe values that it trains with."""
-        specs = (baseline.architecture.replace(head=None) for baseline in self.all_baselines)
-        medians = self.train.median_values
-        return [
-            spec.replace(train=self.train.distinguishing_values(medians | dict(spec.train)))
-            for spec in specs
-        ]
+        return [self.as_trained(baseline.architecture) for baseline in self.all_baselines]
+
+    def as_trained(self, listed: Architecture) -> Architecture:
+        """Return a listed model without its head, and with the recipe values it trains with."""
+        values = self.train.median_values | dict(listed.train)
+        return listed.replace(head=None).replace(train=self.train.distinguishing_values(values))
 
     def _fixed_architectures(self) -> list[Architecture]:
-        baselines = (baseline.architecture for baseline in self.baselines)
-        return [*baselines, *(variant.architecture for variant in self.variants())]
+        listed = (one.architecture for _, one in self.listed)
+        return [*listed, *(variant.architecture for variant in self.variants())]
 
     def inputs(self) -> list[tuple[Frontend, Stem]]:
         """Return the front ends and stems that the training set must suit."""

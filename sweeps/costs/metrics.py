@@ -5,6 +5,7 @@ Objectives, limits, tables, figures, MLflow and `best` all follow from these dec
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context
 from typing import TYPE_CHECKING, NamedTuple
 
 from branchsweep_base.errors import InputError
@@ -28,7 +29,7 @@ RESERVED_NAMES = frozenset(
     """id mode name trial job baseline variant wer cer head_gflops seeds wer_low wer_high cer_low
     cer_high test_wer tests purpose seed status epochs train_seconds on_front error architecture
     failure rival baselines ties model learned cautions decided_by role proxy full summary
-    train_loss dev_loss dev_wer dev_cer""".split()  # noqa: SIM905
+    train_loss dev_loss dev_wer dev_cer over_limits""".split()  # noqa: SIM905
 )
 
 
@@ -147,7 +148,11 @@ def labels_of(names: Sequence[str]) -> dict[str, CostLabel]:
 
 def describe_costs(costs: Mapping[str, float], labels: Mapping[str, CostLabel]) -> str:
     """Write costs as in `0.25 GFLOPs, 120,000 parameters`."""
-    return ", ".join(
-        f"{value:{',' if isinstance(value, int) else '.4g'}} {labels[name].unit}"
-        for name, value in costs.items()
-    )
+    return ", ".join(f"{format_cost(value)} {labels[name].unit}" for name, value in costs.items())
+
+
+def format_cost(value: float) -> str:
+    """Write a cost in four digits, rounded up, so that it never reads as within a lower limit."""
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{float(Context(4, ROUND_CEILING).create_decimal(f'{value:.12g}')):,g}"

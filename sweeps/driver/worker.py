@@ -34,7 +34,7 @@ from sweeps.running.placement import Placement
 from sweeps.running.provenance import record_attempt
 from trainers.data.dataset import Dataset
 from trainers.jobs.control import Paused, RunControl
-from trainers.jobs.errors import DivergedError
+from trainers.jobs.errors import TRACEBACK, DivergedError
 from trainers.jobs.job import Job
 from trainers.jobs.outcome import Outcome
 from trainers.machine.devices import keep_freed_memory
@@ -140,7 +140,7 @@ def _train(job: str, folder: Path, context: WorkerContext) -> None:
 
 def _report_error(error: Exception, folder: Path, context: WorkerContext) -> None:
     """Publish a model's failure as its outcome. Tell the driver of a machine's."""
-    write_text(folder / "traceback.txt", traceback.format_exc())
+    write_text(folder / TRACEBACK, traceback.format_exc())
     if failure := machine_failure(error, torch.device("cuda" if context.placement.gpus else "cpu")):
         return _send(MachineFailed(failure))
     text = f"{type(error).__name__}: {error}"

@@ -10,7 +10,8 @@ from trainers.jobs.job import SCREENING, Purpose
 from trainers.jobs.outcome import Outcome
 from trainers.jobs.recipe import CUT
 
-Status = Literal["running", "stopped", "completed", "failed"]  # `stopped` is at a rung.
+# `stopped` is at a rung. `shelved` is unfinished, and over a limit that was set later.
+Status = Literal["running", "stopped", "completed", "failed", "shelved"]
 
 
 def join_model_key(

@@ -1,10 +1,10 @@
-"""What a ledger holds beside its jobs, as four typed records.
+"""What a ledger holds beside its jobs, as five typed records.
 
 They share one table of keys, the ledger's `facts`. Each record reads its own keys, and writes those
 that have been set. They hold plain data, so reading them runs no plugin and imports no torch.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -60,6 +60,7 @@ class StoredSearch(_View):
     steer_by: str = "auto"
     trials: int | None = 0
     max_time: float | None = None
+    include: list[dict[str, Any]] = Field(default_factory=list)
 
 
 class StoredAblation(_View):
@@ -85,7 +86,7 @@ class StoredConfig(_View, HasObjectives):
     ablation: StoredAblation | None = None
     parent: StoredParent | None = None
 
-    @property
+    @cached_property
     def bounds(self) -> dict[str, float]:
         return limits_by_cost(self.limits)
 
@@ -126,6 +127,8 @@ class Settings(Stored):
     baselines: dict[str, str]  # Names, by architecture id.
     fingerprint: dict[str, str] = Field(default_factory=dict)  # Of train, dev and tokens.
     tests: dict[str, str] = Field(default_factory=dict)  # Each test set's fingerprint.
+    # The front ends and stems of all runs, which the training set must go on suiting.
+    inputs: list[tuple[dict[str, Any], dict[str, Any]]] = Field(default_factory=list)
     plugins: list[str] = Field(default_factory=list)  # Each file's hash.
     plugin_costs: dict[str, CostLabel] = Field(default_factory=dict)
     trial_kinds: list[str] = Field(default_factory=list)
@@ -205,6 +208,24 @@ class State(Stored):
     incidents: list[Incident] = Field(default_factory=list)
 
 
+class Change(Frozen):
+    """An edit of the sweep file between two runs, after a trial had started."""
+
+    time: float
+    run: int  # The index, in `State.runs`, of the first run with it.
+    edits: list[str]  # Such as `audio_seconds: was 10.0, is now 30.0`.
+    kept: int  # The trainings that had ended by then.
+
+
+class History(Stored):
+    """How a sweep's settings have changed."""
+
+    changes: list[Change] = Field(default_factory=list)
+    late_tests: list[str] = Field(default_factory=list)  # Added after models had been chosen.
+    # The fingerprints of test sets that were scored and then removed. Their names stay taken.
+    removed_tests: dict[str, str] = Field(default_factory=dict)
+
+
 class AddedCost(Frozen):
     """Values of one cost that were added after their jobs were recorded, all from one source."""
 
@@ -248,6 +269,14 @@ class Measurements(Stored):
         for name, added in self.costs.items():
             facts |= {_key_of(name): added.values, f"{_key_of(name)}_source": added.source}
         return facts
+
+    def of_costs(self, names: Collection[str]) -> Self:
+        """Return the measurements with the forecasts and values of these costs alone."""
+        kept = {
+            field: {name: one for name, one in getattr(self, field).items() if name in names}
+            for field in ("forecasts", "costs")
+        }
+        return self.model_copy(update=kept)
 
 
 def _key_of(cost: str) -> str:

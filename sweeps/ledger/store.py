@@ -22,9 +22,11 @@ from sweeps.ledger.lease import HeldError, Lease
 from sweeps.ledger.records import Facts
 from sweeps.ledger.snapshot import snapshot
 from trainers.jobs.job import Job
-from trainers.jobs.outcome import Outcome
+from trainers.jobs.outcome import Counts, Outcome
 
-FORMAT = 1
+# Format 2 has the tables of format 1. Its settings may have changed since jobs ran, so that some
+# are over a limit, shelved or included, which a reader of format 1 would take for ordinary ones.
+FORMAT = 2
 RESOLVED_CONFIG = "resolved.yaml"  # Beside the ledger: the sweep file with everything spelled out.
 _BUSY_SECONDS = 600  # Wait for another program that reads the file, rather than lose a trial.
 
@@ -117,6 +119,16 @@ class Ledger:
         with self._writing() as database:
             database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
+    def restart(self, facts: Facts, costs: Mapping[str, Mapping[str, Costs]]) -> None:
+        """Replace all facts and the costs of these jobs, and migrate, in one transaction."""
+        with self._writing() as database:
+            database.execute("DELETE FROM facts")
+            rows = [(key, json.dumps(value)) for key, value in facts.items()]
+            database.executemany("INSERT INTO facts VALUES (?, ?)", rows)
+            rows = [(json.dumps(by_mode), job_id) for job_id, by_mode in costs.items()]
+            database.executemany("UPDATE jobs SET costs = ? WHERE id = ?", rows)
+            database.execute(f"PRAGMA user_version = {FORMAT}")
+
     def add(self, job: Job, costs: Mapping[str, Costs], name: str | None = None) -> Entry:
         spec = job.architecture
         names = job.id, spec.id, name or spec.name
@@ -159,6 +171,20 @@ class Ledger:
             "WHERE id = ? AND status = 'failed'",
             *(so_far.model_dump_json(), entry.id),
         )
+
+    def shelve(self, entry: Entry, *, shelved: bool) -> Entry:
+        """Set an unfinished job aside, or let it go on."""
+        return self._change(
+            entry.id,
+            "UPDATE jobs SET status = ? WHERE id = ? AND ended IS NULL",
+            *("shelved" if shelved else "running", entry.id),
+        )
+
+    def add_counts(self, entry: Entry, counts: Mapping[str, Mapping[Any, Counts]]) -> Entry:
+        """Add a completed job's errors on further splits. Those that it has stay as they are."""
+        outcome = entry.outcome.model_copy(update={"counts": {**counts, **entry.outcome.counts}})
+        statement = "UPDATE jobs SET outcome = ? WHERE id = ?"
+        return self._change(entry.id, statement, outcome.model_dump_json(), entry.id)
 
     def _change(self, job_id: str, statement: str, *values: object) -> Entry:
         with self._writing() as database:

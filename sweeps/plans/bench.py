@@ -57,19 +57,23 @@ class DriverBench:
         torch.cuda.empty_cache()  # Trials may share the GPU.
         return values
 
-    def score_on_test(self, folder: Path, entry: Entry, mode: Mode) -> SplitScores:
+    def score_on_test(
+        self, folder: Path, entry: Entry, modes: Sequence[Mode], names: Sequence[str]
+    ) -> SplitScores:
         if entry.is_untrained_cut:
-            model = load_cut(self.data, load_architecture(entry.spec), self.device)
+            models = {modes[0]: load_cut(self.data, load_architecture(entry.spec), self.device)}
         else:
             whole = load_all_branches(folder)
             assert isinstance(whole, Recognizer)  # Every trial has a head.
-            model = whole.in_mode(mode).to(self.device)
-        seconds = self.config.job(model.architecture, "search").recipe.batch_seconds
-        splits = {f"test/{name}": rows for name, rows in self.data.tests.items()}
+            models = {mode: whole.in_mode(mode).to(self.device) for mode in modes}
+        seconds = entry.recipe["batch_seconds"]
+        splits = {f"test/{name}": self.data.tests[name] for name in names}
         with using_threads(
             default_threads(self.device) if entry.is_cut else self.placement.threads
         ):
-            return score_splits(splits, [mode], lambda rows, _: decode_all(model, rows, seconds))
+            return score_splits(
+                splits, modes, lambda rows, mode: decode_all(models[mode], rows, seconds)
+            )
 
     def study_parent(self, folder: Path, show: ShowProgress) -> tuple[Dataset, Damage]:
         config, device = self.config, self._teacher_device

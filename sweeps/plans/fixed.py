@@ -1,15 +1,13 @@
 """The plans of fixed lists of models: an ablation, or baselines without a search."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from search_space.specs.architecture import Architecture
-from search_space.specs.frontend import Frontend
-from search_space.specs.stems import Stem
 from sweeps.config.ablation import BASELINE
 from sweeps.config.sweep import SweepConfig
 from sweeps.costs.model import CostModel
+from sweeps.plans.earlier import Inputs
 from sweeps.plans.plan import Plan, prepare
 from sweeps.schedules.ablation import AblationSchedule, size_variants
 from sweeps.schedules.fixed import FixedList, baselines_of
@@ -73,10 +71,10 @@ class AblationPlan(ListPlan):
         }
 
 
-def plan_ablation(config: SweepConfig, progress: Progress) -> AblationPlan:
+def plan_ablation(config: SweepConfig, inputs: Inputs, progress: Progress) -> AblationPlan:
     assert config.ablation
     jobs = config.ablation.seeds * len(config.variants())
-    machine, data = prepare(config, jobs, config.inputs(), progress)
+    machine, data = prepare(config, jobs, inputs, progress)
     cost_model = config.cost_model()
     variants = size_variants(config, len(data.tokens), cost_model)
     for variant in variants[bool(config.parent) :]:  # A parent may be over a limit.
@@ -86,9 +84,7 @@ def plan_ablation(config: SweepConfig, progress: Progress) -> AblationPlan:
     return AblationPlan(config, data, cost_model, placement, machine.timer, listed)
 
 
-def plan_baselines(
-    config: SweepConfig, inputs: Collection[tuple[Frontend, Stem]], progress: Progress
-) -> ListPlan:
+def plan_baselines(config: SweepConfig, inputs: Inputs, progress: Progress) -> ListPlan:
     """Plan to train the baselines and nothing else, on the utterances that suit `inputs`."""
     machine, data = prepare(config, len(config.baselines), inputs, progress)
 

@@ -1,7 +1,6 @@
 """What all plans share: the data, the machine, and a pilot."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +9,10 @@ from typing import Any, Self
 from branchsweep_base.errors import InputError
 from search_space.cuts.damage import Damage
 from search_space.specs.architecture import Architecture
-from search_space.specs.frontend import Frontend
-from search_space.specs.stems import Stem
 from sweeps.config.sweep import SweepConfig
 from sweeps.costs.model import CostModel
 from sweeps.plans.bench import DriverBench
+from sweeps.plans.earlier import Inputs
 from sweeps.plans.machine import Machine, find_machine
 from sweeps.plans.pilot import run_pilot, shorten
 from sweeps.running.placement import Placement
@@ -39,6 +37,7 @@ class Plan(ABC):
     cost_model: CostModel
     placement: Placement
     timer: Gpu | None  # Where costs are measured, if on a GPU.
+    inputs: Inputs = field(default_factory=list, kw_only=True)  # Those of earlier runs too.
     damage: Damage | None = field(default=None, kw_only=True)  # Of a parent's parts, once started.
 
     @cached_property
@@ -113,7 +112,7 @@ class Plan(ABC):
 
 
 def prepare(
-    config: SweepConfig, jobs: int, inputs: Collection[tuple[Frontend, Stem]], progress: Progress
+    config: SweepConfig, jobs: int, inputs: Inputs, progress: Progress
 ) -> tuple[Machine, Dataset]:
     """Probe the machine and read the data. That can take long, so it comes last."""
     if config.train.init:

@@ -5,12 +5,10 @@ import random
 import statistics
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
 from branchsweep_base.errors import InputError, warn
@@ -26,8 +24,10 @@ from sweeps.config.sweep import SweepConfig
 from sweeps.costs.linear import fit_weights
 from sweeps.costs.metrics import describe_costs, labels_of
 from sweeps.costs.model import CostModel
+from sweeps.ledger.entries import model_key
+from sweeps.plans.earlier import Inputs
 from sweeps.plans.plan import Plan, prepare
-from sweeps.results.results import load_results
+from sweeps.results.results import Results
 from sweeps.schedules.observations import earlier_observations
 from sweeps.schedules.pacing import (
     FEW_TRIALS,
@@ -85,10 +85,12 @@ class SearchPlan(Plan):
             self.bench.training_seconds(self.survey.with_head(b.architecture))
             for b in config.all_baselines
         ]
+        specs = (self.survey.with_head(one.architecture) for one in config.search.include)
+        included = sum(map(self.bench.training_seconds, specs))
         seconds, fitting = config.search.max_time or math.inf, None
         if trials is not None:
             work = mean * usual_trainings(config, trials)
-            work += sum(baselines) * (1 + config.confirm.seeds)
+            work += sum(baselines) * (1 + config.confirm.seeds) + included
             seconds = min(
                 seconds, self.bench.teacher_seconds + max(work / parallel, mean, *baselines)
             )
@@ -150,7 +152,9 @@ def _find_pace(plan: SearchPlan) -> Pace | None:
     return replace(pace, most_seconds=max(most, _QUICK_FACTOR * quickest))
 
 
-def _check_limits(config: SweepConfig, survey: SpaceSurvey, cost_model: CostModel) -> None:
+def _check_limits(
+    config: SweepConfig, survey: SpaceSurvey, cost_model: CostModel, before: Results | None
+) -> None:
     def least(name: str) -> float:
         return survey.min_cost(lambda total: cost_model.of_total(total)[name])
 
@@ -161,27 +165,30 @@ def _check_limits(config: SweepConfig, survey: SpaceSurvey, cost_model: CostMode
             f"{describe_costs(lowest, labels_of([*lowest]))}. Raise the limits, or add "
             "smaller models to the space."
         )
-    for baseline in config.baselines:
-        spec = survey.with_head(baseline.architecture)
-        cost_model.check_within_limits(f"baselines: {baseline.name}", spec)
+    begun = {entry.model for entry in before.entries} if before else set()
+    for path, one in config.listed:
+        spec = survey.with_head(config.as_trained(one.architecture))
+        if model_key(spec) not in begun:  # One that has begun is kept, and marked.
+            cost_model.check_within_limits(f"{'.'.join(map(str, path[:-1]))}: {one.name}", spec)
 
 
-def _needs_pace(config: SweepConfig, folder: Path | None) -> bool:
+def _needs_pace(config: SweepConfig, before: Results | None) -> bool:
     """Whether the search has a time limit, and may still draw models.
 
     A sweep of a release that recorded no chance keeps its rules, and draws models of any size.
     """
     if not config.search.max_time or config.parent:  # The least damaged cuts are the slowest.
         return False
-    with suppress(InputError):  # It has not started, or `run_plan` will say what is wrong.
-        if folder and (before := load_results(folder)).entries:
-            has_ended = before.status == "finished" and not before.state.gave_up
-            is_done = has_ended and before.config.as_stored() == config.as_stored()
-            return before.learning.binding and not is_done
-    return True
+    if not before:
+        return True
+    has_ended = before.status == "finished" and not before.state.gave_up
+    is_done = has_ended and before.config.as_stored() == config.as_stored()
+    return before.learning.binding and not is_done
 
 
-def plan_search(config: SweepConfig, progress: Progress, folder: Path | None) -> SearchPlan:
+def plan_search(
+    config: SweepConfig, inputs: Inputs, progress: Progress, before: Results | None
+) -> SearchPlan:
     earlier = earlier_observations(config.search.warm_start, config.error_rate)
     if config.parent:
         for one in earlier:
@@ -189,8 +196,10 @@ def plan_search(config: SweepConfig, progress: Progress, folder: Path | None) ->
                 config.parent.uncut, one.candidate.architecture, "search.warm_start: a trial"
             )
     trials = config.search.max_trials if config.search.max_trials is not None else sys.maxsize
-    jobs = max(trials + len(config.all_baselines), config.confirm.seeds)
-    machine, data = prepare(config, jobs, config.inputs(), progress)
+    jobs = max(
+        trials + len(config.all_baselines) + len(config.search.include), config.confirm.seeds
+    )
+    machine, data = prepare(config, jobs, inputs, progress)
     texts = (example.utterance.text for example in data.dev)
     if config.search.steer_by == "dev_loss" and not any(map(data.tokens.can_spell, texts)):
         raise InputError(
@@ -203,7 +212,7 @@ def plan_search(config: SweepConfig, progress: Progress, folder: Path | None) ->
     else:
         survey = survey_of(config.space, head_for, config.audio_seconds)
     cost_model = config.cost_model()
-    _check_limits(config, survey, cost_model)
+    _check_limits(config, survey, cost_model, before)
 
     def typical() -> list[Architecture]:
         baselines = map(survey.with_head, config.baseline_architectures())
@@ -214,5 +223,5 @@ def plan_search(config: SweepConfig, progress: Progress, folder: Path | None) ->
     if cost_model.measured:
         specs = plan.typical(_CALIBRATION_ARCHITECTURES)
         plan = replace(plan, cost_model=cost_model.calibrated(specs, plan.bench.measure))
-        _check_limits(config, survey, plan.cost_model)
-    return replace(plan, pace=_find_pace(plan)) if _needs_pace(config, folder) else plan
+        _check_limits(config, survey, plan.cost_model, before)
+    return replace(plan, pace=_find_pace(plan)) if _needs_pace(config, before) else plan

@@ -136,7 +136,8 @@ class Point:
         def errors(split: str, metric: str) -> tuple[Any, Any]:
             return _errors(repeats, split, self.mode, metric)
 
-        tests = {name: _rates(partial(errors, f"test/{name}")) for name in test_names}
+        scored = (name for name in test_names if _all_have(repeats, f"test/{name}"))
+        tests = {name: _rates(partial(errors, f"test/{name}")) for name in scored}
         return replace(self, repeats=repeats, tests=tests, **_rates(partial(errors, "dev")))
 
     def with_counts(self, counts: Mapping[str, Counts]) -> "Point":
@@ -171,8 +172,15 @@ class Point:
         pair = self.beside(other), other.beside(self)
         if len(pair[0].repeats) < self.entry.least_seeds:
             return None
+        if not _all_have([*self.repeats, *other.repeats], split):
+            return None
         (mine, lengths), (theirs, _) = (_errors(p.repeats, split, p.mode, metric) for p in pair)
         return paired_difference(mine, theirs, lengths)
+
+
+def _all_have(repeats: Sequence[Entry], split: str) -> bool:
+    """Whether all were scored on a split. A later test set needs weights, which may be gone."""
+    return all(split in entry.outcome.counts for entry in repeats)
 
 
 def _rates(errors_in: Callable[[str], tuple[Any, Any]]) -> dict[str, Any]:

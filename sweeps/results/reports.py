@@ -17,7 +17,7 @@ _TRIAL_FIELDS += ["architecture", "failure"]
 
 
 def trial_columns(results: "Results") -> list[str]:
-    return [*POINT_FIELDS, *_TRIAL_FIELDS, *_own_columns(results)]
+    return [*POINT_FIELDS, *_TRIAL_FIELDS, *_own_columns(results), "over_limits"]
 
 
 def front_columns(results: "Results") -> list[str]:
@@ -42,6 +42,7 @@ def trial_row(point: Point, results: "Results") -> dict[str, Any]:
         "error": entry.outcome.error,
         "architecture": point.spec,
         "failure": entry.failure,
+        "over_limits": results.over_limits(entry, point.mode),
     }
 
 
@@ -65,6 +66,8 @@ def report(results: "Results") -> dict[str, Any]:
     head |= {"confirmed": results.is_confirmed, "audio_seconds": results.audio_seconds}
     head["data"] = settings.data.as_stored()
     head["incidents"] = [incident.model_dump(exclude_unset=True) for incident in state.incidents]
+    head |= {"objectives": results.objectives, "late_tests": results.late_tests}
+    head["changes"] = [change.model_dump() for change in results.history.changes]
     return head | {"provenance": provenance(results)} | rows
 
 

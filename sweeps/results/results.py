@@ -9,13 +9,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from branchsweep_base.errors import InputError
+from sweeps.config.ablation import BASELINE
 from sweeps.config.objectives import HasObjectives
 from sweeps.ledger.entries import Entry
-from sweeps.ledger.records import Facts, Measurements, Roster, Settings, State, StoredConfig
+from sweeps.ledger.records import (
+    Facts,
+    History,
+    Measurements,
+    Roster,
+    Settings,
+    State,
+    StoredConfig,
+)
 from sweeps.ledger.store import Ledger
 from sweeps.results import reports, selection
 from sweeps.results.comparisons import Comparison, compare_variants
 from sweeps.results.learning import Learning
+from sweeps.results.objectives import with_objectives
 from sweeps.results.points import Point, front_of, make_points
 from sweeps.results.steering import Steering, choose_steering
 from trainers.jobs.parent import PARENT
@@ -28,8 +38,8 @@ if TYPE_CHECKING:
 class Results(HasObjectives):
     """A snapshot of a sweep. Error rates are fractions, measured on dev.
 
-    `facts` holds the ledger's keys as they are stored. `settings`, `roster`, `state` and
-    `measurements` are the same as typed records.
+    `facts` holds the ledger's keys as they are stored. `settings`, `roster`, `state`, `history`
+    and `measurements` are the same as typed records.
     """
 
     folder: Path
@@ -52,6 +62,10 @@ class Results(HasObjectives):
     @cached_property
     def state(self) -> State:
         return State.read(self.facts)
+
+    @cached_property
+    def history(self) -> History:
+        return History.read(self.facts)
 
     @cached_property
     def measurements(self) -> Measurements:
@@ -138,15 +152,12 @@ class Results(HasObjectives):
 
     @cached_property
     def searched(self) -> list[Point]:
-        """The trials and baselines that ran the full budget, less any measured as over a limit."""
-        bounds, added = self.config.bounds, self.measurements.costs
-        limited = [(added[name].values, bounds[name]) for name in bounds.keys() & added.keys()]
+        """The trials and baselines that ran the full budget, less any that are over a limit."""
         return [
             point
             for point in self.points
             if point.entry.status == "completed" and not point.entry.is_replicate
-            if (self.config.parent and point.baseline == PARENT)
-            or all(values.get(point.id, {}).get(point.mode, 0) <= most for values, most in limited)
+            if self.is_within_limits(point) or self._is_parent(point.entry)
         ]
 
     @cached_property
@@ -155,12 +166,32 @@ class Results(HasObjectives):
         own = (p for p in self.scored if p.baseline == PARENT)
         return next(own, None) if self.config.parent else None
 
+    def _is_parent(self, entry: Entry) -> bool:
+        """Whether it is the model that is cut, which is scored even if it is over a limit."""
+        name = self.roster.baseline_models.get(entry.model)
+        return bool(self.config.parent) and name == (BASELINE if self.is_ablation else PARENT)
+
+    def over_limits(self, entry: Entry, mode: str = "full") -> list[str]:
+        """Name the costs in which a model is over the sweep's limits as they are now.
+
+        A measured value is that of the mode. Any other is the whole model's, as it is for a draw.
+        """
+        over = []
+        for name, most in self.config.bounds.items():
+            added = self.measurements.costs.get(name)
+            measured = added.values.get(entry.architecture_id) if added else None
+            if (measured[mode] if measured else entry.costs["full"].get(name, 0)) > most:
+                over.append(name)
+        return over
+
     def is_within_limits(self, point: Point) -> bool:
-        """Whether `best` may pick a point. Only a parent is scored although it is over a limit."""
-        if not (self.config.parent and point.baseline):
-            return True
-        limited = self.config.bounds.items()
-        return all(point.value(name) <= most for name, most in limited if name in point.costs)
+        """Whether a point may be on the front."""
+        return not self.over_limits(point.entry, point.mode)
+
+    def may_train(self, entry: Entry) -> bool:
+        """Whether the limits allow more training of a model."""
+        is_over = self.config.bounds and all(self.over_limits(entry, mode) for mode in entry.costs)
+        return not is_over or self._is_parent(entry)
 
     @cached_property
     def repeats(self) -> defaultdict[str, list[Entry]]:
@@ -238,12 +269,20 @@ class Results(HasObjectives):
     def is_on_front(self, point: Point) -> bool:
         return (point.job, point.mode) in self._on_front
 
+    @property
+    def late_tests(self) -> list[str]:
+        """The test sets that were added after models had been chosen."""
+        return [name for name in self.settings.data.tests if name in self.history.late_tests]
+
     @cached_property
     def unconfirmed(self) -> list[Point]:
         """The points of the search's front and baselines that confirmation skipped or failed on."""
+        return self.unconfirmed_in(self.criteria)
+
+    def unconfirmed_in(self, objectives: Sequence[str]) -> list[Point]:
         done = {point.job for point in self.confirmed}
         wanted = {
-            *front_of(self.searched, self.criteria),
+            *front_of(self.searched, objectives),
             *(p for p in self.searched if p.baseline),
         }
         return [p for p in self.searched if done and p in wanted and p.job not in done]
@@ -317,8 +356,13 @@ class Results(HasObjectives):
         return reports.frame(list(map(asdict, self.compared)), reports.COMPARISON_COLUMNS)
 
 
-def load_results(folder: str | os.PathLike[str]) -> Results:
-    """Read a sweep folder, which may be running, interrupted, or copied from another machine."""
+def load_results(
+    folder: str | os.PathLike[str], objectives: str | Sequence[str] | None = None
+) -> Results:
+    """Read a sweep folder, which may be running, interrupted, or copied from another machine.
+
+    With `objectives`, such as `cer,params`, the front is by those. The folder is not changed.
+    """
     ledger = Ledger(Path(folder))
     # The lease is looked at before the rest is read, so a sweep that ends meanwhile is not
     # mistaken for an interrupted one.
@@ -326,6 +370,8 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     facts, entries = ledger.read()
     if not facts:
         raise InputError(f"{folder}: this sweep has not started. Run it first.")
+    if objectives is not None:
+        facts, entries = with_objectives(facts, entries, objectives)
     if State.read(facts).ending:
         return Results(ledger.folder, facts, entries, "finished")
     return Results(ledger.folder, facts, entries, "running" if driven else "interrupted")

@@ -30,9 +30,8 @@ def pick_best(
 ) -> Point:
     """Do the work of `Results.best`. `limits` has keys such as `max_gflops`."""
     if not results.scored:
-        lack = (
-            "the ablation has no results yet" if results.is_ablation else "no trial has completed"
-        )
+        lack = "no trial has completed" + " within the limits" * bool(results.config.bounds)
+        lack = "the ablation has no results yet" if results.is_ablation else lack
         raise InputError(f"{results.folder}: {lack}")
     if max_wer is not None and max_wer > 1:
         raise InputError(f"max_wer is a fraction: for {max_wer:g}%, give {max_wer / 100:g}")

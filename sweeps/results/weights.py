@@ -19,7 +19,8 @@ from sweeps.ledger.store import Ledger
 from sweeps.results.learning import Learning
 from trainers.jobs.parent import PARENT
 
-_NEEDED = ("weights.safetensors", "model.json")
+WEIGHTS = "weights.safetensors"
+_NEEDED = (WEIGHTS, "model.json")
 _PIECES = "tokens.model"  # With SentencePiece only.
 
 
@@ -64,8 +65,9 @@ def copy_model(sweep: Path, trainings: Sequence[Entry], mode: Any, folder: Path)
     for name in () if entry.is_untrained_cut else _NEEDED:
         if not (source / name).is_file():
             raise InputError(
-                f"trial {entry.number} has no weights: {source / name} is missing. Copy the sweep "
-                "folder again with its jobs/, or write the architecture with -o and train that."
+                f"trial {entry.number} has no weights: {source / name} is missing. If `clean` did "
+                "not remove it, copy the sweep folder again with its jobs/. Or write the "
+                "architecture with -o, and train that."
             )
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists and is not an empty folder. Choose another.")

@@ -13,7 +13,7 @@ from sweeps.ledger.store import Ledger
 from sweeps.results.results import Results
 from sweeps.running.failures import FailureStreaks
 from sweeps.running.live import LiveLedger, Observer
-from sweeps.running.measuring import Bench, measure_costs, score_unconfirmed_front
+from sweeps.running.measuring import Bench, measure_costs, score_new_tests, score_unconfirmed_front
 from sweeps.running.pruning import Pruner
 from sweeps.running.slots import Slot, Slots
 from sweeps.schedules.schedule import Promotion, Schedule
@@ -62,7 +62,10 @@ class Coordinator:
             # A worker may have finished after its driver died.
             if entry.status == "running" and (outcome := self._published(entry)):
                 entry = self.ledger.update(entry, outcome, ended=True)
-            if entry.failure == "machine" or (entry.failure and retry_failed):
+            may_train = self._live.results.may_train(entry)
+            if entry.status == ("shelved" if may_train else "running"):
+                entry = self.ledger.shelve(entry, shelved=not may_train)
+            if may_train and (entry.failure == "machine" or (entry.failure and retry_failed)):
                 self._record_incident(entry, f"it is tried again, after: {entry.outcome.error}")
                 self._failures.retried.add(entry.id)
                 entry = self.ledger.reopen(entry)
@@ -199,6 +202,8 @@ class Coordinator:
         if not self._is_idle and self.seconds_left > 0 and not gave_up:
             raise RuntimeError("Ray stopped before every trial had ended. Run the sweep again.")
         self._measure_costs()
+        for entry, counts in score_new_tests(live.notify(), self._bench):
+            live.keep(self.ledger.add_counts(entry, counts))
         for scores in score_unconfirmed_front(live.notify(), self._bench):
             live.note(scores)
             live.notify()

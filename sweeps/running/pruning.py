@@ -12,9 +12,11 @@ def worth_keeping(results: Results) -> set[str]:
     """Return the jobs whose checkpoints are kept.
 
     Those are the jobs that will go on and, at each rung, the stopped front and the next in line.
+    A trial that is over a limit keeps what it has, as the limit may be raised again.
     Any other that is promoted after all trains its first epochs again.
     """
-    kept = {e.id for e in results.entries if e.status == "running" or e.failure == "machine"}
+    kept = {e.id for e in results.entries if e.ended is None or e.failure == "machine"}
+    kept |= {e.id for e in results.entries if e.status == "stopped" and not results.may_train(e)}
     waiting = {e.id: e.budget for e in results.entries if e.status == "stopped"}
     for rung in set(waiting.values()):
         queue = [one for one in ranked_at(results, rung).items() if waiting.get(one[0]) == rung]

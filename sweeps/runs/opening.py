@@ -3,26 +3,39 @@
 import time
 import uuid
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from branchsweep_base.document import Document, dump_yaml
+from branchsweep_base.document import dump_yaml
 from branchsweep_base.errors import InputError, warn
 from branchsweep_base.storage import digest, write_text
 from sweeps.config.changes import fixed_settings, list_changes
 from sweeps.config.sweep import SweepConfig
 from sweeps.config.tracking import without_credentials
+from sweeps.costs.model import CostModel
 from sweeps.ledger.records import Measurements, Settings, State
 from sweeps.ledger.store import RESOLVED_CONFIG, Ledger
+from sweeps.plans.earlier import dump_inputs, inputs_so_far, stored_config
 from sweeps.plans.plan import Plan
 from sweeps.results.results import Results
 from sweeps.running.provenance import changed_utterances, describe_run, record_utterances
+from sweeps.runs.restarting import restart, scored_tests
 from trainers.training.kinds import kinds_of
 
-_FREE_TO_CHANGE = ("plugins", "baselines", "search")
+_START_ANEW = "Undo the change to go on with it, or start a new sweep with another --out."
+_NEW_STEM = "(an added model's stem can change which utterances are long enough)"
 
 
-def open_run(ledger: Ledger, plan: Plan) -> Measurements:
-    """Record this run's settings, and return the measurements that the sweep goes on with."""
+class IncomparableError(InputError):
+    """A sweep's data or recipe has changed. `teaches` is whether a new sweep can learn from it."""
+
+    def __init__(self, message: str, *, teaches: bool = False) -> None:
+        super().__init__(message)
+        self.teaches = teaches
+
+
+def open_run(ledger: Ledger, plan: Plan) -> CostModel:
+    """Record this run's settings, and return the cost model that the sweep goes on with."""
     facts, entries = ledger.read()
     earlier = Results(ledger.folder, facts, entries, "running") if facts else None
     settings, state = _settings(plan, earlier), earlier.state if earlier else State()
@@ -30,20 +43,20 @@ def open_run(ledger: Ledger, plan: Plan) -> Measurements:
         "placement": plan.placement.summary(),
         "rtf_device": settings.rtf_device,
     }
-    started = State(ending=None, gave_up=False, runs=[*state.runs, run])
+    started, cost_model = (
+        State(ending=None, gave_up=False, runs=[*state.runs, run]),
+        plan.cost_model,
+    )
     if earlier and entries:
         _refuse_changes(earlier, plan, settings)
         _warn_of_changes(earlier, settings, run["versions"])
-        measurements = earlier.measurements
-        # An older ledger's values have no source but its settings, which are about to change.
-        fresh = Measurements(costs=measurements.costs).as_facts()
+        cost_model = restart(ledger, earlier, plan.config, settings, started, cost_model)
     else:
-        measurements = Measurements(chance=plan.chance, forecasts=dict(plan.cost_model.forecasts))
-        fresh = measurements.as_facts() | State(seconds=0.0).as_facts()
-    ledger.note(settings.as_facts() | started.as_facts() | fresh)
+        found = Measurements(chance=plan.chance, forecasts=dict(cost_model.forecasts))
+        ledger.restart(settings.as_facts() | started.as_facts() | found.as_facts(), {})
     record_utterances(ledger.folder, plan.data)
     write_text(ledger.folder / RESOLVED_CONFIG, dump_yaml(settings.config.as_stored()))
-    return measurements
+    return cost_model
 
 
 def _settings(plan: Plan, earlier: Results | None) -> Settings:
@@ -56,6 +69,7 @@ def _settings(plan: Plan, earlier: Results | None) -> Settings:
         "baselines": (known.baselines if known else {}) | summary["baselines"],
         "fingerprint": plan.data.fingerprint,
         "tests": plan.data.test_fingerprint,
+        "inputs": dump_inputs(plan.inputs),
         "plugins": [digest(path.read_bytes().hex()) for path in config.plugins],
         "plugin_costs": plan.cost_model.plugin_labels,
         "trial_kinds": list(kinds_of(config.train)),
@@ -67,28 +81,26 @@ def _settings(plan: Plan, earlier: Results | None) -> Settings:
 def _refuse_changes(earlier: Results, plan: Plan, settings: Settings) -> None:
     """Raise InputError if new trials would not compare with the earlier ones."""
     config, folder, before = plan.config, earlier.folder, earlier.settings
-    # Read again, so that keys added by later releases take their defaults. A stored plugin path
-    # is never run: only the user's own sweep file can ask for that.
-    kept = {k: v for k, v in before.config.as_stored().items() if k not in _FREE_TO_CHANGE}
-    stored = Document(str(Ledger(folder).path), kept).validate(SweepConfig)
-    if not settings.space.size and not any(entry.is_searched for entry in earlier.entries):
-        # A validation draws nothing from its space, and some releases stored the proxy's.
-        stored = stored.model_copy(update={"space": config.space})
+    stored = stored_config(earlier)
     fixed = fixed_settings(stored, before.fingerprint), fixed_settings(config, settings.fingerprint)
-    changes = list(list_changes(*fixed))
-    may_have_added = config.ablation or before.baselines.keys() != settings.baselines.keys()
-    if _concern_data(changes) and may_have_added:
-        changes.append("(an added model's stem can change which utterances are long enough)")
-    if earlier.measurements.tested or earlier.repeats:  # These have been scored on the test sets.
-        changes += list_changes(before.tests, settings.tests, "data.test")
-    if changes := changes or _changes_of_device(stored, before, plan):
-        if _concern_data(changes):
-            changes += changed_utterances(folder, plan.data)
-        raise InputError(
-            f"{folder} holds a sweep with other settings:\n  "
-            + "\n  ".join(changes)
-            + "\nUndo the change to go on with it, or start a new sweep with another --out."
+    if changes := list(list_changes(*fixed)):
+        has_new_inputs = not set(config.inputs()) <= set(inputs_so_far(stored, earlier))
+        if any(change.startswith("data") for change in changes):
+            changes += [_NEW_STEM] * has_new_inputs + list(changed_utterances(folder, plan.data))
+        is_same_kind = fixed[0].get("parent") == fixed[1].get("parent")
+        is_search = not (config.ablation or earlier.is_ablation) and bool(settings.space.size)
+        has_results = any(entry.has_result for entry in earlier.entries)
+        message = _refusal(folder, changes, _START_ANEW)
+        raise IncomparableError(message, teaches=is_search and is_same_kind and has_results)
+    scored = {name: one for name, one in scored_tests(earlier).items() if name in settings.tests}
+    if changes := list(list_changes(scored, {k: settings.tests[k] for k in scored}, "data.test")):
+        cure = (
+            "Models have been scored on the earlier content. Give the new one another name, as in "
+            "`test: {NAME: PATH}`, and it is scored from the saved weights."
         )
+        raise InputError(_refusal(folder, [*changes, *changed_utterances(folder, plan.data)], cure))
+    if changes := _changes_of_device(stored, before, plan):
+        raise InputError(_refusal(folder, changes, _START_ANEW))
     epochs = (epoch for entry in earlier.entries for epoch in entry.outcome.curve)
     if config.search.steer_by == "dev_loss" and not all(epoch.dev_loss for epoch in epochs):
         raise InputError(
@@ -97,8 +109,8 @@ def _refuse_changes(earlier: Results, plan: Plan, settings: Settings) -> None:
         )
 
 
-def _concern_data(changes: Sequence[str]) -> bool:
-    return any(change.startswith("data") for change in changes)
+def _refusal(folder: Path, changes: Sequence[str], cure: str) -> str:
+    return "\n  ".join([f"{folder} holds a sweep with other settings:", *changes]) + f"\n{cure}"
 
 
 def _changes_of_device(stored: SweepConfig, before: Settings, plan: Plan) -> list[str]:
@@ -107,11 +119,12 @@ def _changes_of_device(stored: SweepConfig, before: Settings, plan: Plan) -> lis
     Left at `auto` it follows the training, which may move to any machine. That gives a warning.
     """
     was, now = before.measuring_device.partition(":")[0], "cuda" if plan.timer else "cpu"
-    if not plan.cost_model.measured or was == now:
+    kept = [name for name in plan.cost_model.measured if name in before.measured_costs]
+    if not kept or was == now or stored.audio_seconds != plan.config.audio_seconds:
         return []
     if stored.rtf_device != plan.config.rtf_device:
         return [f"rtf_device: was timed on {was}, and would now be timed on {now}"]
-    for name in plan.cost_model.measured:
+    for name in kept:
         warn(
             f"{name} was timed on {was}, and is now timed on {now}. The search and "
             f"limits.max_{name} keep the first forecast. Once another model is trained, all are "

@@ -15,9 +15,11 @@ from sweeps.config.sweep import SweepConfig
 from sweeps.ledger.entries import Entry
 from sweeps.ledger.records import Measurements, Settings, State
 from sweeps.ledger.store import Ledger
+from sweeps.plans.earlier import results_so_far
 from sweeps.running.coordinator import Coordinator
 from sweeps.running.live import Observer
 from sweeps.running.slots import Slot
+from sweeps.runs.restarting import restart
 from sweeps.schedules.ablation import AblationSchedule, size_variants
 from sweeps.schedules.observations import earlier_observations
 from sweeps.schedules.pacing import Pace
@@ -44,7 +46,9 @@ class _Bench:
         assert self.timer, f"{cost} is measured, so it needs a timer"
         return self.timer(architectures)
 
-    def score_on_test(self, folder: Path, entry: Entry, mode: str) -> SplitScores:
+    def score_on_test(
+        self, folder: Path, entry: Entry, modes: Sequence[str], names: Sequence[str]
+    ) -> SplitScores:
         return SplitScores({}, {}, "")  # No model has been saved.
 
 
@@ -53,7 +57,7 @@ def _settings(config: SweepConfig, folder: Path, parallel: int, survey: Survey) 
         {
             "sweep_id": folder.name,
             "created": 1.7e9,
-            "config": config.model_dump(mode="json"),
+            "config": config.as_stored(),
             "data": {"tests": {name: {} for name in config.data.test}},
             "placement": {"parallel": parallel},
             "space": {"size": survey.size()},
@@ -100,9 +104,11 @@ def simulate_sweep(
     if config.ablation:
         schedule = AblationSchedule(config, size_variants(config, tokens, cost_model))
     with ledger.driving():
+        settings, state = _settings(config, folder, parallel, survey), State(ending=None)
+        if before := results_so_far(folder):
+            restart(ledger, before, config, settings, state, cost_model)
         found = Measurements(chance=chance, forecasts=forecasts)
-        records = _settings(config, folder, parallel, survey), State(ending=None), found
-        ledger.note({key: value for one in records for key, value in one.as_facts().items()})
+        ledger.note(settings.as_facts() | state.as_facts() | found.as_facts())
         coordinator = Coordinator(
             config,
             schedule,

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 from branchsweep_base.errors import InputError, warn
@@ -44,8 +43,7 @@ def run_plan(
         warn(problem)
     try:
         with ledger.driving():
-            # The first run's forecasts stay, so that limits admit the same architectures in each.
-            cost_model = replace(plan.cost_model, forecasts=open_run(ledger, plan).forecasts)
+            cost_model = open_run(ledger, plan)
             plan = plan.started(folder, show)
             coordinator = Coordinator(
                 config,

@@ -51,7 +51,7 @@ class FixedList(Schedule):
                     job = self.config.job(one.architecture, self.purpose)
                     analyzed = self.analyzes and index == 0
                     return job.model_copy(update={"seed": seed, "analyzed": analyzed})
-                if entry.status == "stopped":
+                if entry.status == "stopped" and results.may_train(entry):
                     return Promotion(entry, entry.full_budget)
         return None
 
@@ -60,3 +60,15 @@ class FixedList(Schedule):
 
     def ending(self, results: Results) -> str:
         return f"trained the {len(self.models)} listed model(s)"
+
+
+class IncludedList(FixedList):
+    """The models of `search.include`. Once trained, they are trials like any other."""
+
+    purpose = "included"
+
+    def __init__(
+        self, config: SweepConfig, with_head: Callable[[Architecture], Architecture]
+    ) -> None:
+        specs = ((one.name, config.as_trained(one.architecture)) for one in config.search.include)
+        super().__init__(config, [Listed(name, with_head(spec)) for name, spec in specs])

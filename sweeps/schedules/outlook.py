@@ -36,7 +36,7 @@ def planned_trials(results: Results) -> int | None:
         return None
     asked = DEFAULT_TRIALS if search.trials is None else search.trials
     begun = sum(not entry.is_repeat for entry in results.entries)
-    drawn = min(asked, settings.space.size) + len(settings.baselines)
+    drawn = min(asked, settings.space.size) + len(settings.baselines) + len(search.include)
     return max(drawn, begun + _unstarted(results))
 
 

@@ -23,7 +23,7 @@ def promotions(
     When it is `closing`, the rest of the rung's front follows, so that no trial is ever dropped for
     losing to costlier ones, and then any slow starter that may yet reach the front.
     """
-    trials = [entry for entry in results.entries if entry.is_searched]
+    trials = [entry for entry in results.entries if entry.is_searched and results.may_train(entry)]
     budgets = results.settings.budgets
     offered = set()
     for rung in sorted({e.budget for e in trials if e.status == "stopped"}, reverse=True):
@@ -61,7 +61,8 @@ def ranked_at(results: Results, rung: int) -> dict[str, int]:
         point
         for point in results.points
         if point.entry.is_searched
-        and point.entry.status != "failed"
+        and point.entry.status not in ("failed", "shelved")
+        and results.may_train(point.entry)
         and point.entry.has_reached(rung)
     ]
     rows = [

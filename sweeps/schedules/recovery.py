@@ -58,7 +58,7 @@ def may_recover(results: Results) -> list[str]:
 
     rivals = [(final, point.planned(costs)) for final, point in zip(finals, finished, strict=True)]
     stopped = []
-    for point in (point for point in results.points if point.entry.is_searched):
+    for point in (p for p in results.points if p.entry.is_searched and results.may_train(p.entry)):
         if point.entry.status == "running" and (guess := forecast(point)):
             rivals.append((guess[0], point.planned(costs)))
         elif point.entry.status == "stopped" and (guess := forecast(point)):

@@ -1,4 +1,4 @@
-"""The schedule of a search: baselines, then trials and their promotions, then the confirmation."""
+"""The schedule of a search: listed models, trials and their promotions, and the confirmation."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,7 +14,7 @@ from sweeps.ledger.records import Roster
 from sweeps.results.results import Results
 from sweeps.schedules.confirmation import lacking_seeds, next_confirmation
 from sweeps.schedules.deadline import Deadline
-from sweeps.schedules.fixed import FixedList, baselines_of
+from sweeps.schedules.fixed import FixedList, IncludedList, baselines_of
 from sweeps.schedules.observations import Observations
 from sweeps.schedules.pacing import Pace, may_draw
 from sweeps.schedules.promotion import promotions
@@ -55,6 +55,7 @@ class SearchSchedule(Schedule):
     ) -> None:
         self._config, self._cost_model, self._pace = config, cost_model, pace
         self._baselines = FixedList(config, baselines_of(config, survey.with_head))
+        self._included = IncludedList(config, survey.with_head)
         given = self._admit, self._costs, config.train.options
         domain = SpaceDomain(survey, *given)
         if isinstance(survey, CutSurvey) and damage:
@@ -81,6 +82,7 @@ class SearchSchedule(Schedule):
 
     def next_step(self, results: Results, seconds_left: float) -> Step | None:
         step = self._baselines.next_step(results, seconds_left)
+        step = step or self._included.next_step(results, seconds_left)
         step = step or self._search_step(results, seconds_left)
         if step or results.unmeasured:  # Measured costs choose the finalists.
             return step
@@ -124,8 +126,9 @@ class SearchSchedule(Schedule):
         return not self._exhausted and (most is None or self._searched < most)
 
     def after_step(self, results: Results) -> None:
-        # A proposal that knew of only some baselines could repeat another.
-        if self._has_trials_left(results) and self._baselines.has_started_all(results):
+        # A proposal that knew of only some listed models could repeat another.
+        lists = self._baselines, self._included
+        if self._has_trials_left(results) and all(one.has_started_all(results) for one in lists):
             self._lookahead.prepare(partial(self._observe, results))
 
     def ending(self, results: Results) -> str:

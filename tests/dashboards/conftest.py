@@ -16,9 +16,9 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    """A laptop's window. A request to any other machine is stopped, and fails the test."""
-    outside = []
+def new_page(browser):
+    """Open a laptop's window, or a phone's. A request to any other machine fails the test."""
+    outside, pages = [], []
 
     def only_local(route):
         if urlsplit(route.request.url).hostname in ("127.0.0.1", None):
@@ -26,9 +26,14 @@ def page(browser):
         outside.append(route.request.url)
         return route.abort()
 
-    page = browser.new_page(viewport={"width": 1366, "height": 768})
-    page.route("**/*", only_local)
-    page.set_default_timeout(120_000)
-    yield page
-    page.close()
+    def open_window(width=1280):
+        touch = {"has_touch": width < 600, "is_mobile": width < 600}
+        pages.append(page := browser.new_page(viewport={"width": width, "height": 720}, **touch))
+        page.route("**/*", only_local)
+        page.set_default_timeout(120_000)
+        return page
+
+    yield open_window
+    for page in pages:
+        page.close()
     assert outside == []

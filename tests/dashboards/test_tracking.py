@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 from helpers import falling_with_size, simulate
+from playwright.sync_api import expect
 
 from branchsweep import InputError, load_architecture, load_results, serve_ui
 from dashboards.tables import to_csv
@@ -33,7 +34,7 @@ def runs_in(uri):
     client = MlflowClient(uri)
     runs = client.search_runs([client.get_experiment_by_name(SWEEP["name"]).experiment_id])
     *children, parent = sorted(runs, key=lambda run: run.info.run_name)
-    return client, parent, children
+    return client, parent, [run for run in children if run.data.tags["mode"] == "full"]
 
 
 def mirrored(folder, uri=None, observers=(), **options):
@@ -68,6 +69,7 @@ def test_mlflow_holds_a_parent_with_the_front_and_a_child_per_trial(folder, serv
     results = load_results(folder)
     client, parent, children = runs_in(served.url.split("/#")[0])
     assert parent.data.metrics["best_wer"] == results.best().wer
+    assert parent.info.end_time == max(run.info.end_time for run in children)
     with Path(client.download_artifacts(parent.info.run_id, "front.csv", tmp_path)).open() as file:
         assert [float(row["wer"]) for row in csv.DictReader(file)] == list(results.front.wer)
     assert children[0].info.run_name == "001 conformer_proxy (baseline)"
@@ -78,7 +80,7 @@ def test_mlflow_holds_a_parent_with_the_front_and_a_child_per_trial(folder, serv
         assert run.info.status == "FINISHED"
         assert run.data.metrics["wer"] == points["full"].wer
         assert ("cgmlp_only.gflops" in run.data.metrics) == ("cgmlp_only" in points)
-        assert (run.data.tags["on_front"] == "true") == (entry.id in set(results.front.job))
+        assert (run.data.tags["on_front"] == "true") == results.is_on_front(points["full"])
         assert max(map(len, run.data.params.values())) < 100
         assert [one.step for one in client.get_metric_history(run.info.run_id, "dev_wer")] == [1, 2]
         file = client.download_artifacts(run.info.run_id, "architecture.yaml", tmp_path)
@@ -86,22 +88,46 @@ def test_mlflow_holds_a_parent_with_the_front_and_a_child_per_trial(folder, serv
 
 
 @pytest.mark.slow
-def test_the_link_opens_the_dashboard_where_points_can_be_hovered_and_chosen(folder, served, page):
-    results = load_results(folder)
+@pytest.mark.parametrize("width", [1280, 400])
+def test_the_link_opens_the_dashboard_in_a_whole_window(folder, served, new_page, width):
+    page, best = new_page(width), load_results(folder).best()
     page.goto(served.url)
-    frame = page.frame_locator("iframe")
-    assert frame.locator("h1").text_content() == SWEEP["name"]
-    assert (
-        frame.locator("#model h3").first.text_content().startswith(f"Trial {results.best().trial}:")
-    )
-    points = frame.locator(".main > figure .scatterlayer .point")
-    points.first.hover(force=True)
-    assert points.count() == len(results.scored) + 1  # The baseline has a second marker.
-    hovered = frame.locator(".hovertext").text_content()
-    beaten = next(point for point in results.scored if not results.is_on_front(point))
-    assert f"trial {beaten.trial}," in hovered and beaten.spec["layers"][0]["block"] in hovered
-    points.first.click(force=True)
-    frame.locator("#model pre", has_text=f"--trial {beaten.trial}").wait_for()
+    assert page.locator("h1").text_content() == SWEEP["name"]
+    expect(page.locator("#answer", has_text=f"trial {best.trial},")).to_be_in_viewport(ratio=1)
+    assert page.locator("#fronts").bounding_box()["width"] > min(700, width - 40)
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    with page.expect_download() as saved:
+        page.get_by_text("Save SVG").first.click()
+    assert "Dev WER" in saved.value.path().read_text()
+
+
+@pytest.mark.slow
+def test_links_lead_from_a_model_to_its_run_and_back(folder, served, new_page):
+    page, point = new_page(), load_results(folder).front_points[0]
+    page.goto(served.url)
+    page.locator(f"[data-key='{point.trial} {point.mode}']").click()
+    page.get_by_text("Its run in MLflow").click()
+    page.get_by_text(f"{point.trial:03d} ").first.wait_for()
+    page.get_by_text("See it on the dashboard").evaluate("(link) => { location = link.href }")
+    page.locator(
+        "#model h3", has_text=f"Trial {point.trial}: {point.name}, {point.mode}"
+    ).wait_for()
+
+
+@pytest.mark.slow
+def test_the_page_follows_a_sweep_and_keeps_the_view(folder, served, new_page):
+    page, trial = new_page(), load_results(folder).front_points[0].trial
+    page.goto(served.url)
+    page.get_by_label("GFLOPs up to").fill("1000")
+    page.locator(f"[data-key^='{trial} ']").first.click()
+    ledger = (folder / "ledger.sqlite").read_bytes()
+    try:
+        simulate(folder, **SWEEP | {"search": SWEEP["search"] | {"trials": 7}})
+        page.locator("#status", has_text="finished, 8 completed").wait_for()
+        expect(page.locator("#model h3").first).to_contain_text(f"Trial {trial}:")
+        assert page.get_by_label("GFLOPs up to").input_value() == "1000"
+    finally:
+        (folder / "ledger.sqlite").write_bytes(ledger)
 
 
 @pytest.mark.slow
@@ -121,7 +147,7 @@ def test_a_users_server_gets_the_runs_and_a_failures_cause(served, tmp_path):
     assert not (tmp_path / "mlflow.db").exists()
     client = MlflowClient(server)
     runs = client.search_runs([client.get_experiment_by_name("mine").experiment_id])
-    assert len(runs) == 8
+    assert sum(run.data.tags.get("mode", "full") == "full" for run in runs) == 8
     (failed,) = [run for run in runs if run.info.status == "FAILED"]
     assert "the loss is nan" in failed.data.tags["error"]
 

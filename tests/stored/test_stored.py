@@ -15,12 +15,45 @@ from branchsweep import InputError, load_analysis, load_model, load_results
 from dashboards.pages.dashboard import dashboard_page
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("format_*")), ids=lambda path: path.name)
-def home(request, tmp_path):
-    home = shutil.copytree(request.param, tmp_path / "home")
+def copy_of(name, tmp_path):
+    home = shutil.copytree(Path(__file__).parent / name, tmp_path / "home")
     write_manifest(home / "train.jsonl")
     write_manifest(home / "test.jsonl", 3, "test")
     return home
+
+
+@pytest.fixture
+def home(tmp_path):
+    return copy_of("format_1", tmp_path)
+
+
+def format_of(home):
+    with closing(sqlite3.connect(home / "sweep/ledger.sqlite")) as database:
+        return database.execute("PRAGMA user_version").fetchone()[0]
+
+
+def test_a_stored_sweep_is_migrated_by_a_change_and_not_by_reading(home):
+    before = load_results(home / "sweep", "params")
+    assert format_of(home) == 1
+    changes = (
+        "objectives=[wer, params]",
+        "audio_seconds=20",
+        f"data.test={{late: {home}/train.jsonl}}",
+    )
+    after = run_without_ray(home / "sweep.yaml", home / "sweep", *changes)
+    assert format_of(home) == 2 and after.late_tests == ["late"]
+    point = after.point(before.best().trial)
+    assert (point.wer, list(point.tests)) == (before.best().wer, ["late"])
+    assert point.gflops > 1.9 * before.point(point.trial).gflops
+
+
+def test_a_stored_sweep_that_has_changed_shows_what_it_showed_and_goes_on(tmp_path):
+    home = copy_of("format_2", tmp_path)
+    expected = json.loads((home / "expected.json").read_text())["show"]
+    assert_holds(load_results(home / "sweep").report(), expected)
+    assert [row["status"] for row in expected["trials"]].count("shelved") == 1
+    after = run_without_ray(home / "sweep.yaml", home / "sweep", "limits={}")
+    assert {entry.status for entry in after.entries} == {"completed"}
 
 
 def test_a_stored_sweep_shows_what_it_showed(home):

@@ -76,12 +76,11 @@ def test_the_best_file_has_the_points_cost_and_retrains_to_its_wer(finished):
     assert trained["cer"] == pytest.approx(point["cer"], abs=0.02)
 
 
-def test_a_changed_space_is_refused_with_the_change_and_the_way_on(finished):
+def test_a_changed_recipe_is_refused_with_the_change_and_the_way_on(finished):
     home, _ = finished
-    blocks = "space.block=[cgmlp, parallel_weighted, conformer]"
-    said = cli("run", "sweep.yaml", "--set", blocks, cwd=home, status=2).stderr
-    assert "space.block: was ['cgmlp', 'parallel_weighted'], is now" in said
-    assert "another --out" in said
+    said = cli("run", "sweep.yaml", "--set", "train.epochs=5", cwd=home, status=2).stderr
+    assert "train.epochs: was " in said and "another --out" in said
+    assert "branchsweep run sweep.yaml --out" in said and "search.warm_start=" in said
     assert load_results(home / "runs/tiny").status == "finished"
 
 

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 # little of the GPU, or of the host's memory. `lost`: the worker died or hung, for whatever reason.
 FailureKind = Literal["broken", "gpu_taken", "memory_taken", "lost"]
 
+TRACEBACK = "traceback.txt"  # In the folder of a job that failed.
+
 
 class Failure(NamedTuple):
     """How a machine failed a job. It says nothing about the model."""

@@ -10,7 +10,7 @@ from search_space.specs.architecture import Architecture
 from trainers.jobs.pretraining import Pretraining
 from trainers.jobs.recipe import Recipe
 
-Purpose = Literal["search", "baseline", "confirmation", "ablation", "train"]
+Purpose = Literal["search", "baseline", "included", "confirmation", "ablation", "train"]
 
 # The recipe's keys in the first release. Any later key counts towards an id only if it differs
 # from its default, so that adding one never changes a stored id.

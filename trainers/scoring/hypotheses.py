@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -31,12 +32,13 @@ def _sclite_line(row: dict[str, Any], words: str) -> str:
     return f"{words} ({speaker}-{_escape(row['id'])})".lstrip()
 
 
-def replace_test_hypotheses(model: Path, lines: str) -> None:
-    """Store these JSON lines after those of dev."""
-    file = model / HYPOTHESES
+def add_hypotheses(model: Path, lines: str) -> None:
+    """Store these JSON lines, in place of any of the same split and mode."""
+    file, place = model / HYPOTHESES, itemgetter("split", "mode")
+    new = {place(json.loads(line)) for line in lines.encode().splitlines()}
     stored = file.read_bytes().splitlines(keepends=True) if file.is_file() else []
-    dev = b"".join(line for line in stored if json.loads(line)["split"] == "dev")
-    write_text(file, dev.decode() + lines)
+    kept = b"".join(line for line in stored if place(json.loads(line)) not in new)
+    write_text(file, kept.decode() + lines)
 
 
 def write_model_hypotheses(model: Path, mode: str, out: Path) -> list[Path]:

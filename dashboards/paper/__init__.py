@@ -1,0 +1,1 @@
+"""Figures for a paper, drawn by matplotlib and so without a browser."""
