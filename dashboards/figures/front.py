@@ -111,6 +111,7 @@ def _layout(results: Results, axes: _Axes) -> dict[str, Any]:
         "xaxis": axis(title, type="log", nticks=6, tickformat="~s" if is_large else "~g"),
         "yaxis": axis(f"Dev {error.upper()}", tickformat=".2~%"),
         "height": 400,
+        "margin": {"t": 8, "r": 10, "b": 48, "l": 72},  # Room enough, so that points never shift.
     }
 
 

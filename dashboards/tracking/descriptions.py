@@ -14,11 +14,12 @@ _MOST_CHARACTERS = 4000  # Some stores cut a tag at 5,000.
 
 
 def describe_sweep(results: Results, experiment: str, parent: str) -> str:
-    """Give links to the dashboard and the runs, any cautions, and the answer."""
-    links = f"[Open the dashboard](./{page_path(experiment, parent)}), or "
-    links += f"[the table of runs]({runs_path(experiment)})."
-    lines = [*results.cautions, *_answer(results), *describe_late_tests(results)]
-    return "\n\n".join([links, *map(escape_markdown, lines)])[:_MOST_CHARACTERS]
+    """Give links, the answer and any cautions. MLflow shows only the first line unasked."""
+    links = f"[Dashboard](./{page_path(experiment, parent)}) · [Runs]({runs_path(experiment)}) · "
+    lines = [*_answer(results), *results.cautions, *describe_late_tests(results)]
+    if results.learning.learned_nothing:
+        lines = results.cautions
+    return (links + "\n\n".join(map(escape_markdown, lines)))[:_MOST_CHARACTERS]
 
 
 def _answer(results: Results) -> list[str]:

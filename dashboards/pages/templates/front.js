@@ -27,10 +27,10 @@ function filtered(trace, keep) {
 }
 
 // Return an axis's options for a range that labels and rings cannot move from under the pointer.
-function steadyRange(values, leastRoom, toData) {
+function steadyRange(values, leastRoom) {
   const [low, high] = [Math.min(...values), Math.max(...values)];
   const room = Math.max(0.07 * (high - low), high > low ? 0 : leastRoom);
-  const autorangeoptions = values.length ? { minallowed: toData(low - room), maxallowed: toData(high + room) } : {};
+  const autorangeoptions = values.length ? { minallowed: low - room, maxallowed: high + room } : {};
   return { autorange: true, autorangeoptions };
 }
 
@@ -64,8 +64,8 @@ class FrontPlot {
       y.flatMap((one, index) => (one === null ? [] : [one - (bars?.arrayminus?.[index] ?? 0), one + (bars?.array?.[index] ?? 0)])),
     );
     const logs = this.points.map(({ cost }) => Math.log10(cost));
-    Object.assign(layout.xaxis, steadyRange(logs, 0.05, (log) => 10 ** log));
-    Object.assign(layout.yaxis, steadyRange(ends, 0.005, (error) => error));
+    Object.assign(layout.xaxis, steadyRange(logs, 0.05));
+    Object.assign(layout.yaxis, steadyRange(ends, 0.005));
     layout.annotations = [];
     this.labels = "";
     Plotly.react(this.plot, [...data, { ...RINGS, ...this.rings() }], layout);
