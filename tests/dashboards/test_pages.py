@@ -169,6 +169,10 @@ def test_models_are_filtered_and_set_side_by_side_and_a_figure_is_saved(results,
         )
         expect(plot.locator(".xtick").nth(2)).to_be_attached()
         expect(plot.locator(".xtick").nth(11)).not_to_be_attached()
+    plot.dblclick(position={"x": 400, "y": 80})
+    page.wait_for_function(
+        "document.querySelector('#fronts .js-plotly-plot').layout.xaxis.range[1] < 1"
+    )
     for form, start in ("SVG", b"<svg"), ("PNG", b"\x89PNG"):
         with page.expect_download() as saved:
             page.locator("#fronts").get_by_text(f"Save {form}").click()

@@ -36,7 +36,7 @@ function keepLogTicks(plot) {
 }
 
 // The figure must be in the document, so that its width is known.
-function draw(figure, { title, caption, data, layout }) {
+function draw(figure, { title, caption, data, layout }, config = {}) {
   const plot = element("div");
   const heading = element("h3", {}, title);
   const buttons = title && !isFramed ? saveButtons(plot, title) : [];
@@ -52,7 +52,7 @@ function draw(figure, { title, caption, data, layout }) {
   };
   const whole = { ...common, ...layout };
   plot.style.height = `${whole.height}px`;
-  Plotly.newPlot(plot, data, whole, { displayModeBar: false, responsive: true, showTips: false });
+  Plotly.newPlot(plot, data, whole, { displayModeBar: false, responsive: true, showTips: false, ...config });
   if (layout.xaxis?.type === "log") {
     plot.on("plotly_afterplot", () => setTimeout(keepLogTicks, 0, plot));
   }

@@ -26,12 +26,11 @@ function filtered(trace, keep) {
   return cut(trace);
 }
 
-// Return an axis's options for a range that labels and rings cannot move from under the pointer.
-function steadyRange(values, leastRoom) {
-  const [low, high] = [Math.min(...values), Math.max(...values)];
-  const room = Math.max(0.07 * (high - low), high > low ? 0 : leastRoom);
-  const autorangeoptions = values.length ? { minallowed: low - room, maxallowed: high + room } : {};
-  return { autorange: true, autorangeoptions };
+// Plotly's own range would follow the labels and rings, and move points from under the pointer.
+function rangeOf(values, leastRoom) {
+  const [low, high] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 1];
+  const room = high > low ? 0.07 * (high - low) : leastRoom;
+  return [low - room, high + room];
 }
 
 const overlap = (a, b) => Math.abs(a.x - b.x) < (a.width + b.width) / 2 && Math.abs(a.y - b.y) < LABEL_HEIGHT;
@@ -44,7 +43,8 @@ class FrontPlot {
     const legend = { orientation: "h", yanchor: "bottom", y: 1, itemclick: false, itemdoubleclick: false };
     const layout = { ...figure.layout, hovermode: false, legend };
     Object.assign(this, { models, traces: figure.data, points: [], marked: [], labels: "" });
-    this.plot = draw(holder, { ...figure, data: [], layout, caption: `${help} ${figure.caption}` });
+    this.plot = draw(holder, { ...figure, data: [], layout, caption: `${help} ${figure.caption}` }, { doubleClick: false });
+    this.plot.on("plotly_doubleclick", () => Plotly.relayout(this.plot, this.wholeView()));
     this.plot.on("plotly_afterplot", () => setTimeout(() => this.annotate()));
     this.plot.addEventListener("click", (event) => {
       const keys = this.under(event); // Another click on one place goes to the next model there.
@@ -64,8 +64,10 @@ class FrontPlot {
       y.flatMap((one, index) => (one === null ? [] : [one - (bars?.arrayminus?.[index] ?? 0), one + (bars?.array?.[index] ?? 0)])),
     );
     const logs = this.points.map(({ cost }) => Math.log10(cost));
-    Object.assign(layout.xaxis, steadyRange(logs, 0.05));
-    Object.assign(layout.yaxis, steadyRange(ends, 0.005));
+    this.wholeView = () => ({ "xaxis.range": rangeOf(logs, 0.05), "yaxis.range": rangeOf(ends, 0.005) });
+    for (const axis of ["xaxis", "yaxis"]) {
+      Object.assign(layout[axis], { autorange: false, range: this.wholeView()[`${axis}.range`] });
+    }
     layout.annotations = [];
     this.labels = "";
     Plotly.react(this.plot, [...data, { ...RINGS, ...this.rings() }], layout);
