@@ -190,7 +190,7 @@ def validate_sweep(
     if results.is_ablation or full.ablation:
         raise InputError("`validate` is for sweeps. Run the ablation again with the longer recipe.")
     # A stored plugin path is never run: the longer recipe's file names any that are needed.
-    proxy = load_sweep(results.config.as_stored() | {"plugins": ()})
+    proxy = load_sweep(results.config.as_sweep() | {"plugins": ()})
     from sweeps.runs.validation import validate
 
     place = Path(out) if out is not None else results.folder / "validation"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from branchsweep_base.errors import InputError, unknown
+from branchsweep_base.outputs import check_new
 from branchsweep_base.plugins import load_plugin
 from search_space.specs.files import ArchitectureSource
 from trainers.export.espnet.folder import write_espnet
@@ -12,7 +13,7 @@ from trainers.export.huggingface.folder import write_transformers
 from trainers.export.nemo import write_nemo
 from trainers.export.programs import check_destination, write_graphs
 from trainers.export.source import Exported, ExportSource
-from trainers.export.staging import refuse_existing, staged
+from trainers.export.staging import staged
 
 FORMATS = ("espnet", "nemo", "onnx", "torch", "mlflow", "transformers")
 _FOLDERS = ("espnet", "mlflow", "transformers")
@@ -43,7 +44,7 @@ def export_model(
         raise InputError(f"{out}: --to {to} writes several files. Name a folder instead.")
     if to not in _FOLDERS and out.is_dir():
         raise InputError(f"{out}: is a folder, and --to {to} writes a file. Name the file.")
-    refuse_existing(out, folder=to in _FOLDERS)
+    check_new(out, folder=to in _FOLDERS)
     for path in files:
         load_plugin(path)
     opened = ExportSource.open(source, files, encoder_only=encoder_only)

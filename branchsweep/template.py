@@ -9,9 +9,11 @@ from branchsweep.schemas import SWEEP_SCHEMA
 from branchsweep.starting import choices_around, read_any_architecture
 from branchsweep_base.document import Document
 from branchsweep_base.errors import InputError, warn
+from branchsweep_base.outputs import check_new
 from branchsweep_base.storage import write_text
 from search_space.specs.files import ArchitectureSource
 from sweeps.plans.advice import Choice, Corpus, advise, advise_for_cuts, read_corpus
+from trainers.corpora.shards import is_there
 from trainers.jobs.parent import PARENT, Parent
 from trainers.machine.cores import usable_cores
 from trainers.machine.gpus import probe_gpus
@@ -147,8 +149,7 @@ def init_sweep(
     file is never replaced.
     """
     path = Path(path)
-    if path.exists():
-        raise InputError(f"{path} already exists. Remove it, or choose another name with -o.")
+    check_new(path)
     if parent and from_architecture:
         raise InputError("give --parent to cut a model's weights, or --from to train fresh ones")
     if ablate and not from_architecture:
@@ -159,7 +160,7 @@ def init_sweep(
     if data is None:
         note = "the demo's synthetic speech; put your own corpus here"
         choices = _corpora(str(_DEMO_CORPUS / "train.jsonl"), note, {})
-    elif not Path(data).exists():
+    elif not is_there(Path(data)):
         raise InputError(f"{data}: no such file or folder")
     else:
         corpus, name = _read(Path(data)), _as_seen_from(path, data)

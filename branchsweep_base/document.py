@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,10 @@ MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # After aliases are expanded.
 MAX_NESTING = 32
 
+_NULL_HINT = "To unset a key, give null."
+_QUOTE_HINT = (
+    "If it is text, put it in quotes that reach Branchsweep, as in --set \"name='[a] b'\"."
+)
 _CORE = "tag:yaml.org,2002:"
 _NULL, _MERGE, _TEXT = (_CORE + name for name in ("null", "merge", "str"))
 
@@ -98,17 +103,12 @@ class Document:
                 pending.append((below, child))
 
     def override(self, assignment: str) -> None:
-        """Apply one `dotted.key=value`, whose value is YAML."""
+        """Apply one `dotted.key=value`."""
         key, equals, text = assignment.partition("=")
         path = tuple(key.strip().split("."))
         if not equals or not all(path):
             raise InputError(f"--set {assignment}: expected KEY=VALUE, such as search.trials=40")
-        try:
-            value = yaml.load(text, _CommandLineLoader)
-        except yaml.YAMLError as error:
-            raise InputError(_describe_syntax(f"--set {key}", error)) from error
-        except RecursionError as error:
-            raise InputError(f"--set {key}: nested more than {MAX_NESTING} levels deep") from error
+        value = _read_typed(text, f"--set {key}")
         section = self.data
         for depth, name in enumerate(path[:-1], start=1):
             inner = section.get(name) or {}
@@ -137,6 +137,49 @@ class Document:
         prefixes = (names[:length] for length in range(len(names), 0, -1))
         place = next((self.places[at] for at in prefixes if at in self.places), self.source)
         return ": ".join(filter(None, [place, ".".join(names), message]))
+
+
+def _read_typed(text: str, source: str) -> Any:
+    """Read a value from the command line: a YAML list, mapping, quoted text or null, or else text.
+
+    Text is taken as it is typed, although YAML would see a comment, an anchor or a tag in it.
+    """
+    if not (text := text.strip()):
+        raise InputError(f"{source}: has no value, perhaps from an unset variable. {_NULL_HINT}")
+    is_marked = text.startswith(("[", "{", "'", '"'))
+    try:
+        loader = _CommandLineLoader(text)
+        root = loader.get_single_node()
+        if not (is_marked or isinstance(root, yaml.CollectionNode)):
+            return None if text in ("null", "Null", "NULL", "~") else CommandLineText(text)
+        assert root
+        Document(source, {})._index(root)
+        _refuse_lost_text(text, source)
+        return loader.construct_document(root)
+    except yaml.YAMLError as error:
+        if not is_marked:
+            return CommandLineText(text)
+        raise InputError(f"{_describe_syntax(source, error)}. {_QUOTE_HINT}") from error
+    except RecursionError as error:
+        raise InputError(f"{source}: nested more than {MAX_NESTING} levels deep") from error
+
+
+def _refuse_lost_text(text: str, source: str) -> None:
+    """Refuse what YAML would drop from a typed value without a word."""
+    tokens = list(yaml.scan(text))
+    aliases = {token.value for token in tokens if isinstance(token, yaml.AliasToken)}
+    ends = yaml.FlowEntryToken, yaml.FlowMappingEndToken, yaml.BlockEndToken, yaml.KeyToken
+    for token, after in pairwise(tokens):
+        start, end = token.start_mark.index, token.end_mark.index
+        lost = text[end : after.start_mark.index].strip()
+        if isinstance(token, yaml.AnchorToken) and token.value not in aliases:
+            lost = text[start:end]
+        if isinstance(token, yaml.TagToken) and token.value[0] != "!!":
+            lost = text[start:end]
+        if lost:
+            raise InputError(f"{source}: YAML would leave out '{lost}'. {_QUOTE_HINT}")
+        if isinstance(token, yaml.ValueToken) and isinstance(after, ends):
+            raise InputError(f"{source}: a key has no value, after '{text[:end]}'. {_NULL_HINT}")
 
 
 def list_problems(error: ValidationError) -> list[tuple[KeyPath, str]]:

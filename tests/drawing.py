@@ -9,7 +9,7 @@ from search_space.specs.stems import STEMS
 
 BUILT_IN = list(BLOCKS)
 FIELDS = {
-    "attention": ["relative", "absolute", "fastformer", "summary"],
+    "attention": ["relative", "absolute", "fastformer", "summary", "legacy_relative"],
     "downsample": [1, 1, 2, 4, 8],
     "heads": [1, 2, 4],
     "head_size": [None, 3, 8],
@@ -23,7 +23,7 @@ FIELDS = {
     **dict.fromkeys(
         ["key_bias", "merge_projection", "macaron", "linear_bias", "conv_bias"], (True, False)
     ),
-    **dict.fromkeys(["self_attention", "feed_forward"], (True, False)),
+    **dict.fromkeys(["self_attention", "feed_forward", "convolution"], (True, False)),
 }
 
 
@@ -38,11 +38,19 @@ def architectures(draw, streaming=False):
         fields = {"block": block} | {key: pick(*FIELDS[key]) for key in keys}
         if fields.get("attention") in LINEAR_ATTENTIONS:
             fields["head_size"] = None
-        if block == "transformer" and not fields["self_attention"]:
+        if streaming and fields.get("attention") == "legacy_relative":
+            fields["attention"] = "relative"
+        if not (fields.get("self_attention", True) or fields.get("convolution")):
             fields["feed_forward"] = True
         return fields
 
     stem = {"kind": pick(*STEMS), "rate": pick(2, 4, 6, 8), "channels": pick(None, 3, 10)}
+    if stem["kind"] == "conv2d":
+        stem |= {"padded": pick(False, True), "rate": pick(1, 2, 4, 6, 8)}
+    if stem["kind"] == "conv1d_relu":
+        stem["rate"] = pick(1, 2, 3)
+    if stem["kind"] == "linear":
+        stem = {"kind": "linear", "activation": pick("none", "relu")}
     if stem["kind"] == "wav2vec2":
         stem |= {"norm": pick("group", "layer"), "conv_bias": pick(True, False), "channels": 6}
         inner = len(STEMS["wav2vec2"](rate=stem["rate"]).windows) - 1

@@ -9,6 +9,7 @@ from branchsweep.cli import reading
 from branchsweep.cli.output import (
     AsJson,
     Device,
+    Force,
     Plugins,
     err,
     load_plugins,
@@ -16,7 +17,7 @@ from branchsweep.cli.output import (
     print_json,
     progress_bar,
 )
-from branchsweep_base.errors import InputError
+from branchsweep_base.outputs import check_output, write_output
 from trainers.machine.libraries import require_torch
 
 
@@ -44,6 +45,7 @@ def analyze(
             "--out", "-o", metavar="FILE", help="Also save the JSON, or plots if it ends in .html."
         ),
     ] = None,
+    force: Force = False,
     device: Device = "auto",
     as_json: AsJson = False,
     split: reading.Split = None,
@@ -57,14 +59,23 @@ def analyze(
     allow_commands: reading.AllowCommands = False,
     skip_bad_rows: reading.SkipBadRows = False,
     normalize_text: reading.NormalizeText = None,
+    normalizer: reading.Normalizer = None,
+    language: reading.Language = None,
+    keep_tags: reading.KeepTags = False,
 ) -> None:
     """Look inside a model: its branches, attention, speed, phones and errors."""
-    if file and file.is_dir():
-        raise InputError(f"{file}: is a folder. Name a file, such as {file / 'analysis.json'}.")
+    from dashboards.pages.analysis import ANALYSIS_PAGE, analysis_page
+    from trainers.analysis.report import ANALYSIS_FILE
+    from trainers.corpora.rows import AUDIO_SUFFIXES
+
+    is_page = bool(file and file.suffix.lower() == ".html")
+    kind = ANALYSIS_PAGE if is_page else ANALYSIS_FILE
+    if file:
+        audio = [file] * (file.suffix.lower() in AUDIO_SUFFIXES)  # The corpus may list it.
+        inputs = [corpus, alignments, *(plugins or ()), *audio]
+        check_output(file, kind, force=force, inputs=inputs)
     require_torch()
     from branchsweep.cli.analysis_view import print_analysis
-    from branchsweep_base.storage import write_text
-    from dashboards.pages.analysis import analysis_page
     from trainers.analysis import run
 
     load_plugins(plugins)
@@ -84,6 +95,7 @@ def analyze(
             allow_commands=allow_commands,
             skip_bad_rows=skip_bad_rows,
             normalize_text=normalize_text,
+            text=reading.text_rules(normalizer, language, keep_tags),
             device=str(device),
             progress=progress,
         )
@@ -93,8 +105,7 @@ def analyze(
         print_device(dict(analysis))
         print_analysis(analysis)
     if file:
-        if file.suffix.lower() == ".html":
-            write_text(file, analysis_page(analysis))
-        else:
-            analysis.save(file)
+        write_output(
+            file, analysis_page(analysis) if is_page else analysis.as_json(), kind, force=force
+        )
         err.print(f"Wrote {file}")

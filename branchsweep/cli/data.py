@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from branchsweep.cli import reading
 from branchsweep.cli.output import AsJson, duration, out, percent, print_json, progress_bar, table
 from branchsweep_base.errors import InputError
 
@@ -30,6 +31,9 @@ def inspect(
         bool, typer.Option("--allow-commands", help="Run the commands that the corpus lists.")
     ] = False,
     normalize_text: Annotated[bool, typer.Option(help="Count text as a sweep sees it.")] = True,
+    normalizer: reading.Normalizer = None,
+    language: reading.Language = None,
+    keep_tags: reading.KeepTags = False,
     decode: Annotated[bool, typer.Option(help="Check all audio, not just its headers.")] = True,
     as_json: AsJson = False,
 ) -> None:
@@ -46,6 +50,7 @@ def inspect(
             columns={"audio": audio_column, "text": text_column, "speaker": speaker_column},
             allow_commands=allow_commands,
             normalize_text=normalize_text,
+            text=reading.text_rules(normalizer, language, keep_tags),
             decode=decode,
             progress=progress,
         )

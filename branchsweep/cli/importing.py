@@ -13,7 +13,7 @@ def import_command(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="An ESPnet training config, or a transformers config, folder or hub name.",
+            help="An ESPnet, WeNet or NeMo config, or a transformers config, folder or hub name.",
         ),
     ],
     destination: Annotated[
@@ -27,7 +27,7 @@ def import_command(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Import an ESPnet, Whisper, wav2vec 2.0 or Parakeet encoder."""
+    """Import an ESPnet, WeNet, NeMo, Whisper, wav2vec 2.0 or Parakeet encoder."""
     from search_space.cost import cost
     from trainers.models.importing import import_model
 

@@ -17,6 +17,9 @@ out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace a file that is no earlier output of this kind.")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key, such as search.trials=40."),

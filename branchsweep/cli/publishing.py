@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from branchsweep.cli.output import AsJson, Plugins, load_plugins, out, print_json
+from branchsweep.cli.output import AsJson, Force, Plugins, load_plugins, out, print_json
 from branchsweep.cli.results import Folder, Objectives
 
 Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Sweep folders.")]
@@ -14,12 +14,13 @@ Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Sweep fol
 def compare(
     folders: Folders,
     path: Annotated[Path, typer.Option("-o", "--out", help="The page.")] = Path("compare.html"),
+    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Overlay several sweeps' fronts on one page."""
     from dashboards.pages.overlay import compare_sweeps
 
-    report = compare_sweeps(folders, path)
+    report = compare_sweeps(folders, path, force=force)
     if as_json:
         return print_json(report)
     error = report["metric"]
@@ -44,6 +45,7 @@ def plot(
         typer.Option("--label", metavar="TEXT", help="A name in the legend, once for each folder."),
     ] = None,
     width: Annotated[float, typer.Option(metavar="MM", help="The figure's width.")] = 80,
+    force: Force = False,
     objectives: Objectives = None,
     plugins: Plugins = None,
     as_json: AsJson = False,
@@ -53,7 +55,13 @@ def plot(
 
     load_plugins(plugins)
     report = plot_sweeps(
-        folders, path, objectives=objectives, split=split, labels=labels or (), width_mm=width
+        folders,
+        path,
+        objectives=objectives,
+        split=split,
+        labels=labels or (),
+        width_mm=width,
+        force=force,
     )
     if as_json:
         return print_json(report)

@@ -31,6 +31,16 @@ NormalizeText = Annotated[
         show_default=False,
     ),
 ]
+Normalizer = Annotated[
+    str | None, _reading("v2, v1 or whisper_english. Default: the model's own, or else v2.")
+]
+Language = Annotated[str | None, _reading("Such as tr, for its own rules of case.")]
+KeepTags = Annotated[bool, _reading("Score tags such as <unk> as words.", "--keep-tags")]
+
+
+def text_rules(normalizer: str | None, language: str | None, keep_tags: bool) -> dict[str, Any]:
+    """Return the keys of `data.text`, with None for those that were not given."""
+    return {"normalizer": normalizer, "language": language, "keep_tags": keep_tags or None}
 
 
 def source(

@@ -9,6 +9,7 @@ from branchsweep.cli import reading
 from branchsweep.cli.output import (
     AsJson,
     Device,
+    Force,
     Plugins,
     describe_rates,
     duration,
@@ -75,6 +76,7 @@ def evaluate(
         Path | None,
         typer.Option("--out", "-o", metavar="DIR", help="Write files for Kaldi and sclite."),
     ] = None,
+    force: Force = False,
     plugins: Plugins = None,
     device: Device = "auto",
     as_json: AsJson = False,
@@ -89,6 +91,9 @@ def evaluate(
     allow_commands: reading.AllowCommands = False,
     skip_bad_rows: reading.SkipBadRows = False,
     normalize_text: reading.NormalizeText = None,
+    normalizer: reading.Normalizer = None,
+    language: reading.Language = None,
+    keep_tags: reading.KeepTags = False,
 ) -> None:
     """Score a model on a corpus, whose recordings may be of any length."""
     require_torch()
@@ -108,6 +113,8 @@ def evaluate(
             allow_commands=allow_commands,
             skip_bad_rows=skip_bad_rows,
             normalize_text=normalize_text,
+            text=reading.text_rules(normalizer, language, keep_tags),
+            force=force,
             device=str(device),
             progress=progress,
         )

@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from branchsweep.cli.output import AsJson, Plugins, err, load_plugins, out, print_json
+from branchsweep.cli.output import AsJson, Force, Plugins, err, load_plugins, out, print_json
 from branchsweep_base.errors import InputError
 from branchsweep_base.garbage import RARELY, gc_threshold
+from branchsweep_base.outputs import check_output
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.", show_default=False)]
 
@@ -113,6 +114,7 @@ def best(
         bool, typer.Option("--width-only", help="Of --scale-to: keep depth and stem at any size.")
     ] = False,
     objectives: Objectives = None,
+    force: Force = False,
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
@@ -126,6 +128,7 @@ def best(
     )
     from dashboards.phrases import describe_stop
     from search_space.spaces.targets import Target
+    from search_space.specs.files import ARCHITECTURE_FILE
     from sweeps.results.results import load_results
     from sweeps.results.scaled import Scaled
 
@@ -136,6 +139,8 @@ def best(
             "a scaled architecture has no trained weights, so choose one of --model and "
             "--scale-to. Write the scaled one with -o, and train it."
         )
+    if path:
+        check_output(path, ARCHITECTURE_FILE, force=force, inputs=plugins or ())
     target = None if scale_to is None else Target.parse(scale_to)
     load_plugins(plugins)
     results = load_results(folder, objectives)
@@ -160,8 +165,9 @@ def best(
     shape = {"depth": depth, "width_only": width_only}
     scaled = Scaled.of(point, target, results.audio_seconds, **shape) if target else None
     saved = point.save_model(model, sweep=folder) if model else None
-    if path:
-        (scaled or point).save(path)
+    # A model folder has its architecture file already.
+    if path and not (model and path.resolve() == (model / "architecture.yaml").resolve()):
+        (scaled or point).save(path, force=force)
     rivals = results.scored if point in results.scored else []  # Others would not compare.
     baselines = [other for other in rivals if other.baseline and other != point]
     if as_json and scaled:
@@ -206,12 +212,13 @@ def hypotheses(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep or a model folder.")],
     path: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="Where to write.")],
     trial: Annotated[int | None, typer.Option(help="Default: the best.")] = None,
+    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Write references and hypotheses as Kaldi text and sclite trn."""
     from sweeps.results.hypotheses import write_hypotheses
 
-    written = list(map(str, write_hypotheses(folder, path, trial=trial)))
+    written = list(map(str, write_hypotheses(folder, path, trial=trial, force=force)))
     if as_json:
         return print_json({"folders": written})
     return out.print("Wrote ref.text, hyp.text, ref.trn and hyp.trn in:", *written, sep="\n  ")

@@ -1,8 +1,11 @@
 """The page of one model's analyses."""
 
+from branchsweep_base.outputs import Kind
 from dashboards.pages.models import analysis_panel
 from dashboards.pages.render import render
 from trainers.analysis.report import Analysis
+
+ANALYSIS_PAGE = Kind("a page of analyses", (b'<div id="analysis" data-analysis=',))
 
 
 def analysis_page(analysis: Analysis) -> str:

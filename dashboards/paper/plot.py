@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib
 
 from branchsweep_base.errors import InputError, unknown, warn
+from branchsweep_base.outputs import Kind, check_output
 from branchsweep_base.storage import atomic_write
 from dashboards import comparisons
 from dashboards.overlays import check_comparable
@@ -18,6 +19,7 @@ from sweeps.results.results import load_results
 
 Folder = str | os.PathLike[str]
 COLUMN_MM = 80  # Interspeech's column. ICASSP's has 86.
+_CREATOR = "branchsweep plot"
 _FORMATS = ("pdf", "svg", "png")
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -47,6 +49,7 @@ def plot_sweeps(
     split: str = "dev",
     labels: Sequence[str] = (),
     width_mm: float = COLUMN_MM,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Draw a sweep's front, several sweeps' fronts, or an ablation's forest plot.
 
@@ -60,6 +63,7 @@ def plot_sweeps(
         raise InputError(f"width: expected 40 to 400 mm, got {width_mm:g}")
     if not folders:
         raise InputError("expected a sweep folder to plot")
+    check_output(path, Kind("a figure", (_CREATOR.encode(),)), force=force)
     found = [load_results(folder, objectives) for folder in folders]
     sweeps = dict(zip(_names(folders, [one.name for one in found], labels), found, strict=True))
     for results in found:
@@ -74,7 +78,7 @@ def plot_sweeps(
             forest_plot(first, split, inches) if is_forest else fronts_plot(sweeps, split, inches)
         )
         with atomic_write(path) as scratch:
-            figure.savefig(scratch, format=form)
+            figure.savefig(scratch, format=form, metadata={"Creator": _CREATOR})
     for caution in cautions:
         warn(caution)
     notes = [

@@ -35,7 +35,7 @@ class Allocator:
         self._damage, self._fits = damage, fits
         # For the stem, and then for each layer.
         self._options: list[list[tuple[Any, Tally]]] = [survey.stems]
-        self._options += [slot.options for slot in survey.slots]
+        self._options += [list(slot.options) for slot in survey.slots]
         self._costs = [np.array([cost_of(tally) for _, tally in own]) for own in self._options]
         self._losses = [
             np.array([damage.of_part(place, option) for option, _ in own])

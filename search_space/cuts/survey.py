@@ -10,7 +10,8 @@ from search_space.cuts.cut import Kept, cut_of
 from search_space.cuts.layers import REMOVED, KeptLayer, cut_layer
 from search_space.cuts.space import CutSpace
 from search_space.cuts.stems import cut_stem
-from search_space.spaces.survey import Slot, SpaceSurvey, fitting_choices, in_order
+from search_space.spaces.slots import Slot, fitting_choices, in_order
+from search_space.spaces.survey import SpaceSurvey
 from search_space.specs.architecture import Architecture
 from search_space.specs.head import Head
 from search_space.specs.tally import Tally

@@ -8,10 +8,12 @@ from branchsweep_base.errors import InputError, warn
 from search_space.importers.checkpoints import Checkpoint
 from search_space.importers.espnet import EspnetModel
 from search_space.importers.foreign import ForeignModel
+from search_space.importers.nemo import NemoModel, is_nemo
 from search_space.importers.options import refusal
 from search_space.importers.parakeet import ParakeetModel
 from search_space.importers.sources import ModelSource, PathLike, weights_in
 from search_space.importers.wav2vec2 import Wav2vec2Model
+from search_space.importers.wenet import WenetModel, is_wenet
 from search_space.importers.whisper import WhisperModel
 from search_space.modules.encoder import Encoder
 
@@ -31,11 +33,15 @@ def _choose_importer(document: Document) -> ForeignModel:
         if kind not in _TRANSFORMERS:
             raise InputError(document.locate(("model_type",), refusal(kind, *_TRANSFORMERS)))
         return _TRANSFORMERS[kind](document)
+    if is_nemo(document.data):
+        return NemoModel(document)
+    if is_wenet(document.data):
+        return WenetModel(document)
     if "encoder" in document.data:
         return EspnetModel(document)
     raise InputError(
-        f"{document.source}: expected an ESPnet training config, which sets 'encoder', or a "
-        "transformers config, which sets 'model_type'"
+        f"{document.source}: expected a config of ESPnet, WeNet or NeMo, which sets 'encoder', or "
+        "a transformers config, which sets 'model_type'"
     )
 
 
@@ -59,6 +65,8 @@ def open_model(
         weights = weights_in(given) if given.is_dir() else given
         if weights is None:
             raise InputError(f"{given}: holds no weights under a standard name. Name the file.")
+    if weights:
+        model.weight_names()  # Some toolkits' are refused.
     return model, Checkpoint.read(weights) if weights else None
 
 

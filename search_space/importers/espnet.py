@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -17,7 +18,7 @@ from search_space.importers.espnet_encoders import ENCODERS
 from search_space.importers.espnet_weights import espnet_names
 from search_space.importers.foreign import ForeignModel, HeadNotReproducible, from_pieces
 from search_space.importers.names import Names
-from search_space.importers.options import Off, On, Options, Unset, only, refusal, section
+from search_space.importers.options import Off, On, Options, Unset, all_of, only, refusal, section
 
 
 def _parse_rate(rate: Any) -> Any:
@@ -82,6 +83,9 @@ class _GlobalMvn(Options):
     eps: Positive = 1e-20
 
 
+_NORMALIZERS: dict[str, type[Options]] = {"utterance_mvn": _UtteranceMvn, "global_mvn": _GlobalMvn}
+
+
 class _Config(Options):
     encoder: Annotated[str | None, only(*ENCODERS)]
     encoder_conf: Any = None
@@ -110,6 +114,7 @@ class EspnetModel(ForeignModel):
     spellings: ClassVar[Mapping[str, str]] = {"embed.out.0.": "embed.out."}
 
     def read_options(self) -> None:
+        self._check_sections()
         self.config = config = self.document.validate(_Config)
         self.encoder = section(self.document, "encoder_conf", ENCODERS[str(config.encoder)])
         # Given `input_size`, ESPnet builds no front end, and reads features that were made earlier.
@@ -127,6 +132,22 @@ class EspnetModel(ForeignModel):
                 "A recipe may add global_mvn: the config.yaml beside a checkpoint records that."
             )
 
+    def _check_sections(self) -> None:
+        """Refuse what cannot be reproduced, with the causes in every section at once."""
+        document, data = self.document, self.document.data
+        kinds = {
+            "encoder_conf": ENCODERS.get(str(data.get("encoder"))),
+            "normalize_conf": _NORMALIZERS.get(str(data.get("normalize", "utterance_mvn"))),
+        }
+        steps = [partial(section, document, key, kind) for key, kind in kinds.items() if kind]
+        has_frontend = data.get("input_size") is None or bool(data.get("frontend_conf"))
+        all_of(partial(document.validate, _Config), *steps, *[self._frontend_conf] * has_frontend)
+
+    def _frontend_conf(self) -> _FrontendConf:
+        if (kind := self.document.data.get("frontend", "default")) != "default":
+            raise InputError(self.document.locate(("frontend",), refusal(kind, "default")))
+        return section(self.document, "frontend_conf", _FrontendConf)
+
     def describe(self) -> dict[str, Any]:
         frontend = self._features() | {"normalization": self._normalization()}
         return self.encoder.describe() | {"frontend": frontend}
@@ -134,10 +155,7 @@ class EspnetModel(ForeignModel):
     def _features(self) -> dict[str, Any]:
         if not self.features_known:
             return {"bins": self.config.input_size}
-        if self.config.frontend != "default":
-            message = refusal(self.config.frontend, "default")
-            raise InputError(self.document.locate(("frontend",), message))
-        conf = section(self.document, "frontend_conf", _FrontendConf)
+        conf = self._frontend_conf()
         if self.config.input_size not in (None, conf.n_mels):
             message = f"differs from the front end's n_mels, {conf.n_mels}. Remove one of them."
             raise InputError(self.document.locate(("input_size",), message))

@@ -10,15 +10,19 @@ from search_space.importers.options import Off, On, Options, only, refusal
 from search_space.specs.architecture import Depth, Width
 from search_space.specs.layers import Kernel
 
-RATES = {"conv2d2": 2, "conv2d": 4, "conv2d6": 6, "conv2d8": 8}
+RATES = {"conv2d1": 1, "conv2d2": 2, "conv2d": 4, "conv2d6": 6, "conv2d8": 8}
+_STEMS = {name: {"kind": "conv2d", "rate": rate} for name, rate in RATES.items()}
+_STEMS |= {f"conv1d{rate}": {"kind": "conv1d_relu", "rate": rate} for rate in (1, 2, 3)}
+_STEMS |= {"linear": {"kind": "linear"}}
 ATTENTIONS = {"rel_selfattn": "relative", "selfattn": "absolute", "fast_selfattn": "fastformer"}
+ATTENTIONS |= {"legacy_rel_selfattn": "legacy_relative"}
 MERGES = {
     "concat": "parallel_concat",
     "learned_ave": "parallel_weighted",
     "fixed_ave": "parallel_fixed",
 }
 
-_Activation = Annotated[str, only("swish", "relu")]
+_Activation = Annotated[str, only("swish", "relu", "gelu")]
 _Linear = Annotated[str, only("linear")]
 # One value for all the layers, or a list with one for each.
 _Probabilities = Annotated[tuple[Probability, ...], BeforeValidator(as_list)]
@@ -34,7 +38,6 @@ class EncoderConf(Options):
         "attention_dropout_rate",
         "use_flash_attn",
         "gradient_checkpoint_layers",
-        "max_pos_emb_len",  # The table grows when it has to.
         "padding_idx",  # Of the `embed` input layer.
         "positionwise_conv_kernel_size",  # Of convolutional feed-forwards.
         "interctc_layer_idx",  # Without conditioning, only a loss reads these layers.
@@ -43,8 +46,9 @@ class EncoderConf(Options):
     output_size: Width = 256
     attention_heads: Count = 4
     num_blocks: Depth
-    input_layer: Annotated[str | None, only(*RATES)] = "conv2d"
-    pos_enc_layer_type: Annotated[str, only("rel_pos", "abs_pos")] = "rel_pos"
+    input_layer: Annotated[str | None, only(*_STEMS)] = "conv2d"
+    pos_enc_layer_type: Annotated[str, only("rel_pos", "legacy_rel_pos", "abs_pos")] = "rel_pos"
+    max_pos_emb_len: Count = 5000  # Only legacy positions depend on it.
     qk_norm: Off = False
 
     @model_validator(mode="wrap")
@@ -63,7 +67,7 @@ class EncoderConf(Options):
     def describe(self) -> Fields:
         return {
             "width": self.output_size,
-            "stem": {"kind": "conv2d", "rate": RATES[str(self.input_layer)]},
+            "stem": _STEMS[str(self.input_layer)],
             "positions": "sinusoidal" if self.pos_enc_layer_type == "abs_pos" else "none",
             "layers": [self.layer(index) for index in range(self.num_blocks)],
         }
@@ -81,23 +85,26 @@ class _ChoiceOfAttention(EncoderConf):
 
     @model_validator(mode="after")
     def _check_positions(self) -> Self:
-        relative = self.pos_enc_layer_type == "rel_pos"
-        if relative and self.rel_pos_type == "legacy":
-            origin = "" if "rel_pos_type" in self.model_fields_set else " It is ESPnet's default."
+        is_legacy = self.rel_pos_type == "legacy"
+        expected = {"rel_pos": "legacy_relative" if is_legacy else "relative"}
+        expected |= {"legacy_rel_pos": "legacy_relative" if is_legacy else ""}
+        kind, positions = self.attention["attention"], self.pos_enc_layer_type
+        if kind != expected.get(positions, kind.removesuffix("relative")):
+            name = getattr(self, self.attention_key)
+            message = f"'{name}' does not go with pos_enc_layer_type '{positions}'"
             raise FieldError(
-                ("rel_pos_type",),
-                f"Branchsweep cannot reproduce 'legacy' positions.{origin} To train the model "
-                "afresh, set 'latest'. Weights trained with 'legacy' are not valid under it.",
+                (self.attention_key,), f"{message} and rel_pos_type '{self.rel_pos_type}'"
             )
-        if relative != (self.attention["attention"] == "relative"):
-            kind = getattr(self, self.attention_key)
-            message = f"'{kind}' does not go with pos_enc_layer_type '{self.pos_enc_layer_type}'"
-            raise FieldError((self.attention_key,), message)
+        if kind == "legacy_relative" and self.max_pos_emb_len != 5000:
+            message = f"with legacy positions, {refusal(self.max_pos_emb_len, 5000)}"
+            raise FieldError(("max_pos_emb_len",), message)
         return self
 
     @property
     def attention(self) -> Fields:
         kind = ATTENTIONS[getattr(self, self.attention_key)]
+        if kind == "relative" and self.rel_pos_type == "legacy":
+            kind = "legacy_relative"
         return {"attention": kind, "heads": self.attention_heads}
 
 
@@ -187,11 +194,13 @@ class ConformerConf(_WithFeedForward, _ChoiceOfAttention):
     attention_key: ClassVar[str] = "selfattention_layer_type"
 
     rel_pos_type: Annotated[str, only("latest", "legacy")] = "legacy"
-    selfattention_layer_type: Annotated[str, only("rel_selfattn", "selfattn")] = "rel_selfattn"
+    selfattention_layer_type: Annotated[
+        str, only("rel_selfattn", "legacy_rel_selfattn", "selfattn")
+    ] = "rel_selfattn"
     normalize_before: On = True
     macaron_style: bool = False
     activation_type: _Activation = "swish"
-    use_cnn_module: On = True
+    use_cnn_module: bool = True
     cnn_module_kernel: Kernel = 31
     stochastic_depth_rate: _Probabilities = (0.0,)
     ctc_trim: Off = False
@@ -204,6 +213,7 @@ class ConformerConf(_WithFeedForward, _ChoiceOfAttention):
             "kernel": self.cnn_module_kernel,
             "activation": self.activation_type,
             "macaron": self.macaron_style,
+            "convolution": self.use_cnn_module,
             "stochastic_depth": _for_layer(self.stochastic_depth_rate, index),
             "layer_drop": self.layer_drop_rate,
         }
@@ -224,7 +234,10 @@ class TransformerConf(_WithFeedForward):
         }
 
     def describe(self) -> Fields:
-        return super().describe() | {"final_norm": self.normalize_before}
+        fields = super().describe() | {"final_norm": self.normalize_before}
+        if self.input_layer == "linear":
+            fields["stem"] = {"kind": "linear", "activation": "relu"}
+        return fields
 
 
 ENCODERS: dict[str, type[EncoderConf]] = {

@@ -55,7 +55,10 @@ def _propose(spec: Architecture, family: str) -> Fields:
         "pos_enc_layer_type": "abs_pos" if absolute else "rel_pos",
     }
     if key := getattr(ENCODERS[family], "attention_key", None):
-        conf |= {key: _espnet_name(ATTENTIONS, attention), "rel_pos_type": "latest"}
+        conf |= {
+            key: _espnet_name(ATTENTIONS, attention),
+            "rel_pos_type": "legacy" if attention == "legacy_relative" else "latest",
+        }
     if gated := next((one for one in stack if isinstance(one, layers.WithCgmlp)), None):
         conf |= {"cgmlp_linear_units": gated.hidden_units(width), "cgmlp_conv_kernel": gated.kernel}
     if family in ("branchformer", "conformer"):
@@ -68,7 +71,7 @@ def _propose(spec: Architecture, family: str) -> Fields:
                 conf["linear_units"] = first.feed_forward_units(width)
         case layers.ConformerLayer():
             conf |= {"macaron_style": first.macaron, "activation_type": first.activation}
-            conf |= {"use_cnn_module": True, "cnn_module_kernel": first.kernel}
+            conf |= {"use_cnn_module": first.convolution, "cnn_module_kernel": first.kernel}
             conf["linear_units"] = first.hidden_units(width)
         case layers.TransformerLayer():
             conf["normalize_before"] = first.norm == "pre"
@@ -89,7 +92,9 @@ def built_in_encoder(spec: Architecture) -> tuple[str, Fields]:
         blocks = dict.fromkeys(layer.block for layer in spec.layers)
         raise NotBuiltIn(f"none is a stack of {' and '.join(blocks)} layers")
     if spec.stem.kind != "conv2d":
-        raise NotBuiltIn(f"none has a {spec.stem.kind} stem")
+        raise NotBuiltIn(f"none is exported with a {spec.stem.kind} stem")
+    if any(getattr(layer, "activation", None) == "gelu" for layer in spec.layers):
+        raise NotBuiltIn("release 202511 has no gelu")
     family = families[0]
     cut = [cut_keys(layer, spec.width) for layer in spec.layers]
     if found := [f"layers.{index}.{key}" for index, keys in enumerate(cut) for key in keys]:

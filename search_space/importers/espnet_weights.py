@@ -71,6 +71,8 @@ def espnet_names(architecture: Architecture) -> Names:
     names = {"stem.output": "embed.out.0", "final_norm": "after_norm"}
     for index in range(len(architecture.stem.windows)):
         names[f"stem.convs.{index}"] = f"embed.conv.{2 * index}"  # A ReLU follows each.
+    if architecture.stem.kind == "linear":
+        names = {"stem.output": "embed.0", "stem.norm": "embed.1", "final_norm": "after_norm"}
     for index, layer in enumerate(architecture.layers):
         names |= nested(f"blocks.{index}", f"encoders.{index}", _layer_names(layer))
     return names

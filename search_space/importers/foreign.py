@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from branchsweep_base.document import Document
+from branchsweep_base.errors import InputError
 from search_space.importers.names import Names
 from search_space.specs.architecture import Architecture
 
@@ -26,7 +27,7 @@ def from_pieces(pieces: Sequence[str]) -> list[str]:
 class ForeignModel(ABC):
     """Another toolkit's validated config. `notes` tell the user what was assumed in reading it."""
 
-    prefixes: ClassVar[tuple[str, ...]]  # Where the encoder may lie in a larger checkpoint.
+    prefixes: ClassVar[tuple[str, ...]] = ()  # Where the encoder may lie in a larger checkpoint.
     rebuilt: ClassVar[tuple[str, ...]] = ()  # Prefixes of the front end's tensors.
     ctc_projection: ClassVar[str | None] = None
     # Parts of tensor names, and how other releases of the toolkit spell them.
@@ -47,9 +48,12 @@ class ForeignModel(ABC):
     def describe(self) -> dict[str, Any]:
         """Return the model as the keys and values of an architecture file."""
 
-    @abstractmethod
     def weight_names(self) -> Names:
         """Map our names of weights to the toolkit's. Both are relative to the encoder."""
+        raise InputError(
+            f"{self.document.source}: only this toolkit's configs are imported, and not its "
+            "weights. Leave them out, or write to a .yaml file."
+        )
 
     def vocabulary(self, size: int) -> tuple[list[str], int]:
         """Return the text of each of the CTC head's `size` outputs, and the blank's index."""

@@ -12,7 +12,7 @@ from branchsweep_base.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-_CONFIGS = ("config.json", "config.yaml")
+_CONFIGS = ("config.json", "config.yaml", "model_config.yaml", "train.yaml")
 _WEIGHTS = (
     "model.safetensors",
     "model.safetensors.index.json",

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from search_space.modules.context import Context
+from search_space.modules.context import Context, sinusoids
 
+_LEGACY_TABLE = 5000  # Rows.
 _HEAD_ALIGNMENT = 8  # In bfloat16, fused kernels take only multiples of this.
 
 
@@ -137,6 +138,31 @@ def _offsets_to_keys(scores: Tensor) -> Tensor:
     )
 
 
+class LegacyRelativeAttention(RelativeAttention):
+    """ESPnet's first relative attention, as it acts on an utterance alone.
+
+    It scores L positions, the last of a table, and shifts them by reshaping. So a query finds its
+    earlier keys in its own row, nothing for the next key, and the rest in the row below.
+    """
+
+    def query_and_bias(self, query: Tensor, context: Context) -> tuple[Tensor, Tensor]:
+        batch, heads, size, channels = query.shape
+        steps = torch.arange(size, device=query.device)
+        table = sinusoids(_LEGACY_TABLE - 1 - steps, self.position.in_features).to(query.dtype)
+        positions = split_heads(self.position(table), heads)  # (H, T, K)
+        scores = ((query + self.position_bias[:, None]) * channels**-0.5).to(
+            query.dtype
+        ) @ positions.mT
+        ahead = steps - steps[:, None]  # (query, key)
+        lengths = context.valid.sum(dim=1)[:, None, None]
+        own = (lengths - 1 + ahead).minimum(lengths - 1).clamp(min=0) + size * steps[:, None]
+        below = ahead - 2 + size * (steps[:, None] + 1)
+        places = torch.where(ahead > 1, below, own).flatten(1)[:, None].expand(batch, heads, -1)
+        shifted = scores.flatten(2).gather(2, places).view_as(scores) * (ahead != 1)
+        bias = context.attention_penalty(shifted) + shifted
+        return query + self.content_bias[:, None].to(query.dtype), bias
+
+
 class Fastformer(nn.Module):
     """Additive attention in linear time (Wu et al., 2021), with the queries as the values."""
 
@@ -195,6 +221,7 @@ class SummaryMixing(nn.Module):
 
 ATTENTIONS = {
     "relative": RelativeAttention,
+    "legacy_relative": LegacyRelativeAttention,
     "absolute": SelfAttention,
     "fastformer": Fastformer,
     "summary": SummaryMixing,

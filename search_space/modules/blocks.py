@@ -98,6 +98,7 @@ def _between_feed_forwards(
     units: int,
     *,
     bias: bool,
+    has_norm: bool = True,
     **middle: nn.Module | None,
 ) -> nn.Module:
     def feed_forward() -> nn.Module | None:
@@ -107,7 +108,12 @@ def _between_feed_forwards(
         return parts.residual(layer, branch, scale=0.5 if layer.macaron else 1)
 
     macaron = feed_forward() if layer.macaron else None
-    return Chain(macaron=macaron, **middle, feed_forward=feed_forward(), norm=parts.norm())
+    return Chain(
+        macaron=macaron,
+        **middle,
+        feed_forward=feed_forward(),
+        norm=parts.norm() if has_norm else None,
+    )
 
 
 @build_block.register
@@ -123,7 +129,8 @@ def _conformer(layer: layers.ConformerLayer, parts: Parts) -> nn.Module:
         layer.hidden_units(parts.width),
         bias=layer.linear_bias,
         attention=attention and parts.residual(layer, parts.normed(attention)),
-        convolution=parts.residual(layer, parts.normed(conv)),
+        convolution=parts.residual(layer, parts.normed(conv)) if layer.convolution else None,
+        has_norm=layer.convolution,
     )
 
 

@@ -65,6 +65,30 @@ class Conv1dSubsampler(nn.Module):
         return frames, lengths
 
 
+class Conv1dReluSubsampler(nn.Module):
+    def __init__(self, spec: stems.Conv1dReluStem, input_size: int, width: int) -> None:
+        super().__init__()
+        self.windows, channels = spec.windows, spec.channels or width
+        sizes = zip(self.windows, (input_size, channels), strict=True)
+        self.convs = nn.ModuleList(FrameConv(inputs, channels, *one) for one, inputs in sizes)
+        self.output = nn.Linear(channels, width)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        for window, conv in zip(self.windows, self.convs, strict=True):
+            features, lengths = F.relu(conv(features)), _output_lengths(lengths, window)
+        return self.output(features), lengths
+
+
+class Projection(nn.Module):
+    def __init__(self, spec: stems.LinearStem, input_size: int, width: int) -> None:
+        super().__init__()
+        self.output, self.norm = nn.Linear(input_size, width), nn.LayerNorm(width)
+        self.activation = nn.ReLU() if spec.activation == "relu" else nn.Identity()
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        return self.activation(self.norm(self.output(features))), lengths
+
+
 class ImageSubsampler(nn.Module):
     def __init__(self, spec: stems.ImageStem, input_size: int, width: int) -> None:
         super().__init__()
@@ -72,6 +96,8 @@ class ImageSubsampler(nn.Module):
         channels = spec.channels or width
 
         def later_conv(window: stems.Window) -> nn.Module:
+            if not spec.separable and window.padding:
+                return nn.Conv2d(channels, channels, *window)
             if not spec.separable:
                 return WideConv2d(channels, channels, window.kernel, window.stride)
             depthwise = nn.Conv2d(channels, channels, *window, groups=channels)
@@ -156,6 +182,16 @@ def build_stem(spec: stems.Stem, input_size: int, width: int, eps: float) -> nn.
 @build_stem.register
 def _conv1d(spec: stems.Conv1dStem, input_size: int, width: int, eps: float) -> nn.Module:
     return Conv1dSubsampler(spec, input_size, width)
+
+
+@build_stem.register
+def _conv1d_relu(spec: stems.Conv1dReluStem, input_size: int, width: int, eps: float) -> nn.Module:
+    return Conv1dReluSubsampler(spec, input_size, width)
+
+
+@build_stem.register
+def _linear(spec: stems.LinearStem, input_size: int, width: int, eps: float) -> nn.Module:
+    return Projection(spec, input_size, width)
 
 
 @build_stem.register

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
 from branchsweep_base.document import list_problems
-from branchsweep_base.errors import FieldError, KeyPath, unknown
+from branchsweep_base.errors import FieldError, KeyPath, unknown, warn
 from branchsweep_base.records import Positive, Record, as_list
 
 Options = tuple[Any, ...]
@@ -17,6 +17,7 @@ Drawn = TypeVar("Drawn")
 
 MAX_OPTIONS = 4096
 _REAL_STEPS = 10
+_WIDE_RATIO = 30
 
 
 class Range(Record):
@@ -31,23 +32,55 @@ class Range(Record):
     step: Positive | None = Field(
         None,
         description="The distance between values. The default is 1 for whole numbers. For real "
-        "numbers it is a tenth of the range, which gives 11 values.",
+        "numbers it is a tenth of the range, which gives 11 values. With `log` it is their ratio.",
+    )
+    log: bool = Field(
+        False,
+        description="Whether the values grow by a constant ratio, by default in ten steps, as "
+        "suits a learning rate. They are rounded to three digits, or whole numbers to round ones "
+        "such as 64, 80 and 96. A range of real numbers that spans a factor of 30 without it gives "
+        "a warning.",
     )
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
         if self.min > self.max:
             raise ValueError(f"min ({self.min:g}) is above max ({self.max:g})")
+        if self.log and self.min <= 0:
+            raise FieldError(("min",), "with log, it must be above 0")
+        if self.log and self.step and self.step <= 1:
+            raise FieldError(("step",), "with log, it is a ratio and must be above 1")
         return self
 
     def values(self, *, whole: bool) -> list[float]:
+        if self.log:
+            return self._log_values(whole=whole)
         step = self.step or (1 if whole else (self.max - self.min) / _REAL_STEPS) or 1
+        if not (whole or self.step) and 0 < _WIDE_RATIO * self.min <= self.max:
+            warn(
+                f"the range from {self.min:g} to {self.max:g} has no value between {self.min:g} "
+                f"and {self.min + step:.2g}. Add `log: true` to spread its values by ratio."
+            )
         steps = (self.max - self.min) / step
         if steps >= MAX_OPTIONS:
             raise ValueError(f"this range holds over {MAX_OPTIONS} values. Give it a larger step.")
         exact = (self.min + index * step for index in range(math.floor(steps + 1e-9) + 1))
         values = [float(f"{value:.12g}") for value in exact]
         return [int(value) if value == int(value) else value for value in values]
+
+    def _log_values(self, *, whole: bool) -> list[float]:
+        span = math.log(self.max / self.min)
+        step = math.log(self.step) if self.step else span / _REAL_STEPS or 1
+        if span / step >= MAX_OPTIONS:
+            raise ValueError(f"this range holds over {MAX_OPTIONS} values. Give it a larger step.")
+        values = []
+        for index in range(math.floor(span / step + 1e-9) + 1):
+            exact = float(f"{self.min * math.exp(index * step):.12g}")
+            unit = 2 ** max(0, int(math.log2(exact)) - 3)
+            rounded = unit * round(exact / unit) if whole else float(f"{exact:.3g}")
+            is_kept = exact in (self.min, self.max) or (self.step and exact.is_integer())
+            values.append(exact if is_kept else min(max(rounded, self.min), self.max))
+        return list(dict.fromkeys(int(one) if one == int(one) else one for one in values))
 
 
 def is_range(raw: Any) -> bool:
@@ -73,6 +106,10 @@ def read_options(raw: Any, kind: TypeAdapter[Any], path: KeyPath) -> Options:
             ends = [_validate(kind, end) for end in (span.min, span.max)]
             whole = not any(isinstance(end, float) for end in ends)
             values = span.values(whole=whole)
+            if whole and span.log:  # Its few values move to allowed ones, rather than go.
+                values = [
+                    v if _validate(kind, v) is not None else min(v + 1, values[-1]) for v in values
+                ]
             allowed = [value for value in values if _validate(kind, value) is not None]
             raw = allowed if whole and allowed else values
         options = tuple(dict.fromkeys(kind.validate_python(value) for value in as_list(raw)))

@@ -79,6 +79,8 @@ def space_around(spec: Architecture) -> Fields:
     stem = written(spec.stem, "kind")
     stem.pop("inner_channels", None)
     stem["rate"] = sorted({spec.stem.rate, 4, 8} if spec.stem.rate > 2 else {2, 4})
+    if spec.stem.kind in ("linear", "conv1d_relu"):  # They have none of the usual rates.
+        stem["rate"] = spec.stem.rate
     if not spec.stem.takes_waveform and spec.stem.kind != "conv1d":
         stem["kind"] = [spec.stem.kind, "conv1d"]
     stages = [_stage(spec, run, index) for index, run in enumerate(_stages(spec.layers))]

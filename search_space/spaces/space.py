@@ -23,6 +23,7 @@ from search_space.specs.chunks import Chunking
 from search_space.specs.layers import (
     BLOCKS,
     LINEAR_ATTENTIONS,
+    ConformerLayer,
     Layer,
     TransformerLayer,
     WithAttention,
@@ -177,6 +178,8 @@ class Space:
             warn(f"{section}: 'expansion' has no effect beside 'units'")
 
     def _check_chunks(self, block: type[Layer], factors: Factors) -> None:
+        if self.streams and "legacy_relative" in factors.get("attention", ()):
+            raise FieldError(("attention",), "legacy_relative cannot stream. Use relative.")
         sizes, lefts = (self.model.get(key, (None,)) for key in STREAMING_KEYS)
         attends = issubclass(block, WithAttention) and any(factors.get("self_attention", (True,)))
         for size, left, factor in product(
@@ -253,10 +256,14 @@ def _check_combinations(block: type[Layer], factors: Factors) -> None:
             message = f"{kind} attention's heads share the width. Remove this key, or that kind."
             raise FieldError(("head_size",), message)
     switches = (factors.get(key, ()) for key in ("self_attention", "feed_forward"))
-    if block is TransformerLayer and all(False in options for options in switches):
+    name = block.model_fields["block"].default
+    is_bare = block is TransformerLayer or (
+        block is ConformerLayer and False in factors.get("convolution", ())
+    )
+    if is_bare and all(False in options for options in switches):
         raise FieldError(
             ("feed_forward",),
-            "a transformer layer could be drawn with neither this nor self_attention. Let only one "
+            f"a {name} layer could be drawn with neither this nor self_attention. Let only one "
             "of them be false in any one layer.",
         )
 

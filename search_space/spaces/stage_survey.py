@@ -4,22 +4,21 @@ Neighbouring stages can draw equal layers, so several draws may give one archite
 """
 
 import random
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from search_space.cost import DEFAULT_SECONDS
+from search_space.spaces.layer_options import Places, count_by_places
+from search_space.spaces.slots import Fits, Slot, fitting_choices, in_order
 from search_space.spaces.space import Space
 from search_space.spaces.stages import StagedSpace
-from search_space.spaces.survey import Slot, Survey, fitting_choices, in_order
+from search_space.spaces.survey import Survey
 from search_space.specs.architecture import Architecture
 from search_space.specs.head import Head
 from search_space.specs.layers import Layer
 from search_space.specs.tally import Tally
-
-_Places = frozenset[int]  # Indices of stages.
 
 
 class StageSurvey(Survey):
@@ -31,15 +30,12 @@ class StageSurvey(Survey):
 
     def _stacks(self, width: int) -> int:
         """Count the distinct lists of layers, each as its runs of equal layers."""
-        stages, places = self.space.stages, dict[str, set[int]]()
-        for index, factors in enumerate(self.space.all_factors()):
-            for layer in self._options(factors, width).layers:
-                places.setdefault(repr(layer.canonical(width)), set()).add(index)
+        stages = self.space.stages
         # Layers that the same stages can draw are alike for this count.
-        kinds = Counter(map(frozenset, places.values()))
+        kinds = count_by_places([self._options(one, width) for one in self.space.all_factors()])
 
         @cache
-        def ends(start: int, kind: _Places, length: int) -> _Places:
+        def ends(start: int, kind: Places, length: int) -> Places:
             """Return the stages that can come next, after a run that begins at stage `start`."""
             found = {start} if length == 0 else set()
             for depth in stages[start].depths if start < len(stages) else ():
@@ -48,7 +44,7 @@ class StageSurvey(Survey):
             return frozenset(found)
 
         @cache
-        def endings(starts: _Places, last: _Places | None) -> int:
+        def endings(starts: Places, last: Places | None) -> int:
             total = int(len(stages) in starts)
             for kind, layers in kinds.items():
                 for length in range(1, max(self.space.depths) + 1):
@@ -58,8 +54,10 @@ class StageSurvey(Survey):
 
         return endings(frozenset([0]), None)
 
-    def _at_width(self, width: int) -> Iterator[tuple[Tally, list[Slot[Any]]]]:
-        return (self._runs(width, fields) for fields in self._distinct_model_fields(width))
+    def _shapes(
+        self, width: int, fields: dict[str, Any]
+    ) -> Iterator[tuple[Tally, list[Slot[Any]]]]:
+        yield self._runs(width, fields)
 
     def _runs(
         self, width: int, fields: dict[str, Any]
@@ -67,16 +65,8 @@ class StageSurvey(Survey):
         """Return the cost of all but the layers, and each stage's options with their costs."""
         options = [self._options(factors, width) for factors in self.space.all_factors()]
         fixed, slots = self._with_costs(options, width, fields)
-        return fixed, [
-            Slot.of(
-                [
-                    ((layer,) * depth, tally * depth)
-                    for depth in stage.depths
-                    for layer, tally in slot.options[: None if depth else 1]
-                ]
-            )
-            for stage, slot in zip(self.space.stages, slots, strict=True)
-        ]
+        depths = (stage.depths for stage in self.space.stages)
+        return fixed, list(map(_repeated, slots, depths))
 
     def walk(
         self, fits: Callable[[Tally], bool], rng: random.Random | None = None
@@ -89,6 +79,21 @@ class StageSurvey(Survey):
                     if spec.id not in seen:
                         seen.add(spec.id)
                         yield spec
+
+
+def _repeated(slot: Slot[Layer], depths: Sequence[int]) -> Slot[tuple[Layer, ...]]:
+    """Return a stage's options: each of a layer's, at each depth."""
+
+    def at(depth: int, fits: Fits, rng: random.Random | None) -> Iterator[tuple[Any, Tally]]:
+        layers = slot.fitting(lambda own: fits(own * depth), rng)
+        return (((one,) * depth, own * depth) for one, own in islice(layers, None if depth else 1))
+
+    def fitting(fits: Fits, rng: random.Random | None) -> Iterator[tuple[Any, Tally]]:
+        return (run for depth in in_order(depths, rng) for run in at(depth, fits, rng))
+
+    if slot.options:
+        return Slot.of(list(fitting(lambda own: True, None)))
+    return Slot(fitting, slot.least * min(depths), slot.most * max(depths))
 
 
 def survey_of(

@@ -7,91 +7,22 @@ So none of this needs to visit every architecture.
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol
 
 from branchsweep_base.errors import FieldError
-from search_space.cost import DEFAULT_SECONDS, cost, layer_cost
+from search_space.cost import DEFAULT_SECONDS, cost
 from search_space.spaces.choices import Choose, Options, all_draws
+from search_space.spaces.layer_options import LayerOptions
+from search_space.spaces.slots import Slot, fitting_choices, in_order
 from search_space.spaces.space import Factors, Space, draw_layer_from
 from search_space.specs.architecture import Architecture
-from search_space.specs.chunks import Chunking
 from search_space.specs.frontend import Frontend
 from search_space.specs.head import Head
 from search_space.specs.layers import BLOCKS, Layer, ResidualLayer
 from search_space.specs.stems import Stem
 from search_space.specs.tally import Tally
-
-Item = TypeVar("Item")
-
-
-class Slot(NamedTuple, Generic[Item]):
-    """The options for one layer with their costs, and bounds on the cost of whichever is chosen."""
-
-    options: list[tuple[Item, Tally]]
-    least: Tally
-    most: Tally
-
-    @staticmethod
-    def of(options: list[tuple[Item, Tally]]) -> "Slot[Item]":
-        tallies = {tally for _, tally in options}
-        least, most = (
-            Tally(
-                pick(t.parameters for t in tallies),
-                pick(t.flops for t in tallies),
-                activations=pick(t.activations for t in tallies),
-            )
-            for pick in (min, max)
-        )
-        return Slot(options, least, most)
-
-
-def in_order(items: Sequence[Item], rng: random.Random | None) -> Sequence[Item]:
-    return rng.sample(items, len(items)) if rng else items
-
-
-def fitting_choices(
-    slots: Sequence[Slot[Item]],
-    spent: Tally,
-    fits: Callable[[Tally], bool],
-    rng: random.Random | None,
-) -> Iterator[tuple[Item, ...]]:
-    """Yield each choice of one option from every slot whose cost, with `spent`, fits."""
-    if not fits(sum((slot.least for slot in slots), spent)):
-        return
-    if not slots:
-        yield ()
-        return
-    for option, tally in in_order(slots[0].options, rng):
-        yield from (
-            (option, *rest) for rest in fitting_choices(slots[1:], spent + tally, fits, rng)
-        )
-
-
-class _LayerOptions:
-    """The distinct options for one layer at one width.
-
-    Ranges make thousands of options, so their costs are cached.
-    """
-
-    def __init__(self, drawn: Iterable[Layer], width: int) -> None:
-        self.width = width
-        self.layers = tuple({repr(one.canonical(width)): one for one in drawn}.values())
-        self._costs: dict[object, Slot[Layer]] = {}
-
-    @cached_property
-    def _unregularized(self) -> list[Layer]:
-        return [layer.unregularized() for layer in self.layers]
-
-    def costs(self, frames: int, chunking: Chunking | None) -> Slot[Layer]:
-        if (key := (frames, chunking)) not in self._costs:
-            plain = self._unregularized
-            costs = {one: layer_cost(one, frames, self.width, chunking) for one in set(plain)}
-            options = list(zip(self.layers, (costs[one] for one in plain), strict=True))
-            self._costs[key] = Slot.of(options)
-        return self._costs[key]
 
 
 def inputs_of(space: Space) -> list[tuple[Frontend, Stem]]:
@@ -168,53 +99,79 @@ class Survey(SpaceSurvey):
     ) -> None:
         self.space, self.head_for, self.seconds = space, head_for, seconds
         self._all_model_fields = _model_fields(space)
-        self._slots: dict[object, _LayerOptions] = {}
+        self._channels = space.stem.get("channels", (None,))
+        self._fields: dict[int | None, list[dict[str, Any]]] = {}
+        self._slots: dict[object, LayerOptions] = {}
 
     def size(self) -> int:
         return sum(
             len(self._distinct_model_fields(width))
             * sum(
-                math.prod(len(self._slot(index, depth, width).layers) for index in range(depth))
+                math.prod(self._slot(index, depth, width).count for index in range(depth))
                 for depth in self.space.depths
             )
             for width in self.space.widths
         )
 
     def min_cost(self, measure: Callable[[Tally], float]) -> float:
-        shapes = self._at_width(min(self.space.widths))  # Every cost grows with the width.
+        shapes = self._shapes_at_end(min)
         return min(measure(sum((one.least for one in slots), fixed)) for fixed, slots in shapes)
 
     def max_cost(self, measure: Callable[[Tally], float]) -> float:
-        shapes = self._at_width(max(self.space.widths))
+        shapes = self._shapes_at_end(max)
         return max(measure(sum((one.most for one in slots), fixed)) for fixed, slots in shapes)
 
-    def _at_width(self, width: int) -> Iterator[tuple[Tally, list[Slot[Any]]]]:
-        for depth, fields in product(self.space.depths, self._distinct_model_fields(width)):
-            yield self._costs_of(width, depth, fields)
+    def _shapes_at_end(self, pick: Callable[..., Any]) -> Iterator[tuple[Tally, list[Slot[Any]]]]:
+        """Yield the cheapest or the dearest shapes, as costs grow with the width and channels."""
+        width = pick(self.space.widths)
+        for fields in self._fields_at_end(width, pick):
+            yield from self._shapes(width, fields)
+
+    def _fields_at_end(self, width: int, pick: Callable[..., Any]) -> list[dict[str, Any]]:
+        end = pick(channels or width for channels in self._channels)
+        return [
+            one
+            for one in self._distinct_model_fields(width)
+            if (one["stem"].channels or width) == end
+        ]
+
+    def _shapes(
+        self, width: int, fields: dict[str, Any]
+    ) -> Iterator[tuple[Tally, list[Slot[Any]]]]:
+        return (self._costs_of(width, depth, fields) for depth in self.space.depths)
 
     def walk(
         self, fits: Callable[[Tally], bool], rng: random.Random | None = None
     ) -> Iterator[Architecture]:
         for width, depth in in_order(list(product(self.space.widths, self.space.depths)), rng):
-            for fields in in_order(self._distinct_model_fields(width), rng):
+            shuffled = in_order(self._distinct_model_fields(width), rng)
+            cheapest = (
+                self._costs_of(width, depth, one) for one in self._fields_at_end(width, min)
+            )
+            if not any(fits(sum((one.least for one in own), spent)) for spent, own in cheapest):
+                continue
+            for fields in shuffled:
                 fixed, slots = self._costs_of(width, depth, fields)
                 for layers in fitting_choices(slots, fixed, fits, rng):
                     yield Architecture(width=width, layers=layers, **fields)
 
     def _distinct_model_fields(self, width: int) -> list[dict[str, Any]]:
-        keyed = {
-            repr(fields | {"stem": fields["stem"].canonical(width)}): fields
-            for fields in self._all_model_fields
-        }
-        return list(keyed.values())
+        # The width matters only where it makes the default channels equal to some given ones.
+        key = width if {None, width} <= set(self._channels) else None
+        if key not in self._fields:
+            keyed = {
+                repr(fields | {"stem": fields["stem"].canonical(width)}): fields
+                for fields in self._all_model_fields
+            }
+            self._fields[key] = list(keyed.values())
+        return self._fields[key]
 
-    def _slot(self, index: int, depth: int, width: int) -> _LayerOptions:
+    def _slot(self, index: int, depth: int, width: int) -> LayerOptions:
         return self._options(self.space.factors_at(index, depth), width)
 
-    def _options(self, factors: Factors, width: int) -> _LayerOptions:
+    def _options(self, factors: Factors, width: int) -> LayerOptions:
         if (key := (width, tuple(factors.items()))) not in self._slots:
-            drawn = all_draws(lambda choose: draw_layer_from(choose, "", factors, width))
-            self._slots[key] = _LayerOptions(drawn, width)
+            self._slots[key] = LayerOptions(factors, width)
         return self._slots[key]
 
     def _costs_of(
@@ -225,9 +182,9 @@ class Survey(SpaceSurvey):
         return self._with_costs(slots, width, fields)
 
     def _with_costs(
-        self, slots: Sequence[_LayerOptions], width: int, fields: dict[str, Any]
+        self, slots: Sequence[LayerOptions], width: int, fields: dict[str, Any]
     ) -> tuple[Tally, list[Slot[Layer]]]:
-        shortest = Architecture(width=width, layers=slots[0].layers[:1], **fields)
+        shortest = Architecture(width=width, layers=(slots[0].example,), **fields)
         probe = cost(self.with_head(shortest), self.seconds)
         fixed = probe.stem + probe.other + (probe.head or Tally())
-        return fixed, [slot.costs(probe.frames, shortest.chunking) for slot in slots]
+        return fixed, [slot.slot(probe.frames, shortest.chunking) for slot in slots]

@@ -210,6 +210,8 @@ class Architecture(Record):
         for index, layer in enumerate(self.layers):
             if not isinstance(layer, ResidualLayer):
                 refuse(("layers", index), f"your own block '{layer.block}'", "Use a built-in one")
+            if layer.attends and getattr(layer, "attention", None) == "legacy_relative":
+                refuse(("layers", index, "attention"), "legacy_relative attention", "Use relative")
             if misfit := self.chunking.misfit(layer.frame_stride, attends=layer.attends):
                 part = f"{layer.frame_stride} does not divide {misfit}, so the layer"
                 refuse(("layers", index, "downsample"), part, "Make that a multiple of it")

@@ -10,19 +10,18 @@ def attention(
     heads: int,
     inner: int,
     *,
-    relative: bool,
+    offsets: int | None,
     key_bias: bool,
     bias: bool = True,
 ) -> Tally:
-    """Count attention whose heads have `inner` channels together."""
+    """Count attention whose heads have `inner` channels together, and score so many offsets."""
     biases = ((2 + key_bias) * inner + width) * bias
     projections = weights(4 * width * inner, uses=frames, biases=biases)
     # Queries against keys, then weights against values.
     products = 2 * 2 * frames * frames * inner
     # The input, queries, keys, values and the joined heads.
     total = norm(frames, width) + projections + kept(frames * (width + 4 * inner))
-    if relative:
-        offsets = 2 * frames - 1
+    if offsets is not None:
         products += 2 * frames * offsets * inner
         total += linear(offsets, width, inner, bias=False) + Tally(parameters=2 * inner)
         # A second set of queries, and the weights, which only a fused kernel avoids keeping.

@@ -7,11 +7,15 @@ from typing import Any
 
 from branchsweep_base.document import Document, dump_yaml
 from branchsweep_base.errors import InputError, unknown
-from branchsweep_base.storage import write_text
+from branchsweep_base.outputs import Kind, write_output
 from search_space.presets import PRESETS, is_preset
 from search_space.specs.architecture import Architecture
 
 ArchitectureSource = Architecture | Mapping[str, Any] | str | os.PathLike[str]
+# One that is written by hand does not spell these out.
+ARCHITECTURE_FILE = Kind(
+    "an architecture file", (b"\nformat: ", b"\nlayers:", b"\nscale_input: ", b"\nnorm_eps: ")
+)
 
 
 def load_architecture(file_or_preset: ArchitectureSource) -> Architecture:
@@ -33,6 +37,15 @@ def load_architecture(file_or_preset: ArchitectureSource) -> Architecture:
     return Document.read(path).validate(Architecture)
 
 
-def save_architecture(architecture: Architecture, path: str | os.PathLike[str]) -> None:
-    """Write an architecture with every field spelled out."""
-    write_text(Path(path), dump_yaml(architecture.model_dump(mode="json")))
+def dump_architecture(architecture: Architecture) -> str:
+    return dump_yaml(architecture.model_dump(mode="json"))
+
+
+def save_architecture(
+    architecture: Architecture, path: str | os.PathLike[str], *, force: bool = False
+) -> None:
+    """Write an architecture with every field spelled out.
+
+    It replaces an earlier architecture file, and with `force` any file but a sweep's or a model's.
+    """
+    write_output(path, dump_architecture(architecture), ARCHITECTURE_FILE, force=force)

@@ -14,9 +14,9 @@ Normalization = Annotated[_Normalization, one_of("normalization", _Normalization
 class Frontend(Record):
     """A front end turns audio into the stem's input: a spectrogram or the waveform.
 
-    A spectrogram holds the power in Slaney mel bands of a centred Hann STFT. Only the `wav2vec2`
-    stem reads the waveform, and it reads nothing else. A key that belongs to another kind gives a
-    warning.
+    Every spectrogram but `kaldi` holds the power in Slaney mel bands of a centred Hann STFT. Only
+    the `wav2vec2` stem reads the waveform, and it reads nothing else. A key that belongs to another
+    kind gives a warning.
     """
 
     is_waveform: ClassVar[bool] = False
@@ -86,6 +86,11 @@ class Spectrogram(Frontend):
         return self.sample_rate / self.hop_samples
 
     @property
+    def reach(self) -> tuple[int, int]:
+        """How many samples before and after its first a step reads, with one for pre-emphasis."""
+        return self.fft_samples // 2 + 1, self.window_samples // 2
+
+    @property
     def lookahead_seconds(self) -> float:
         return max(0, self.window_samples / 2 - self.hop_samples) / self.sample_rate
 
@@ -130,6 +135,25 @@ class ParakeetLogMel(Spectrogram):
     )
 
 
+class KaldiFbank(Spectrogram):
+    """Kaldi's filter banks, as WeNet takes them: of 16-bit samples, and without dither.
+
+    Its frames are not centred. Each loses its mean, and gets pre-emphasis and Povey's window. The
+    bands are HTK's, and the log is natural.
+    """
+
+    kind: Literal["kaldi"] = "kaldi"
+    min_hz: Annotated[float, Field(ge=0)] = 20.0
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        return 0, self.window_samples - 1
+
+    @property
+    def lookahead_seconds(self) -> float:
+        return max(0, self.window_samples - self.hop_samples) / self.sample_rate
+
+
 class Waveform(Frontend):
     """The audio samples themselves."""
 
@@ -152,6 +176,7 @@ FRONTENDS: dict[str, type[Frontend]] = {
     "whisper": WhisperLogMel,
     "parakeet": ParakeetLogMel,
     "waveform": Waveform,
+    "kaldi": KaldiFbank,
 }
 
 

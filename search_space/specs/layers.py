@@ -37,7 +37,7 @@ def _power_of_two(factor: int) -> int:
     return factor
 
 
-_Attention = Literal["relative", "absolute", "fastformer", "summary"]
+_Attention = Literal["relative", "absolute", "fastformer", "summary", "legacy_relative"]
 _Activation = Literal["relu", "gelu", "swish"]
 _ConvNorm = Literal["batch", "layer"]
 _NormPlace = Literal["pre", "post"]
@@ -165,7 +165,9 @@ class WithAttention(ResidualLayer):
         "`fastformer` or `summary`.\n\n"
         "`summary` is summary mixing (Parcollet et al., 2023). It combines each frame with the "
         "mean of a function of all frames. Its two functions of a frame are split into `heads` "
-        "groups of channels, and it has no keys.",
+        "groups of channels, and it has no keys.\n\n"
+        "`legacy_relative` is ESPnet's `rel_pos_type: legacy`, for its older models. Its scores "
+        "depend on the utterance's length, so it cannot stream.",
     )
     heads: Count = Field(
         4,
@@ -211,16 +213,22 @@ class WithAttention(ResidualLayer):
 
     @property
     def needs_positions(self) -> bool:
-        return self.attends and self.attention != "relative"
+        return self.attends and not self.attention.endswith("relative")
 
     def attention_cost(self, frames: int, width: int, *, bias: bool = True) -> Tally:
         if self.attention == "fastformer":
             return branches.fastformer(frames, width, self.heads, key_bias=self.key_bias, bias=bias)
         if self.attention == "summary":
             return branches.summary_mixing(frames, width, self.heads, bias=bias)
-        relative, inner = self.attention == "relative", self.attention_channels(width)
+        offsets = {"relative": 2 * frames - 1, "legacy_relative": frames}.get(self.attention)
         return branches.attention(
-            frames, width, self.heads, inner, relative=relative, key_bias=self.key_bias, bias=bias
+            frames,
+            width,
+            self.heads,
+            self.attention_channels(width),
+            offsets=offsets,
+            key_bias=self.key_bias,
+            bias=bias,
         )
 
     def mixing_flops(self, views: Views, width: int) -> int:
@@ -413,18 +421,33 @@ class ConformerLayer(SequentialLayer):
         True, description="Whether the projections of attention and the feed-forwards have biases."
     )
     conv_bias: bool = Field(True, description="Whether the convolution module has biases.")
+    convolution: bool = Field(
+        True,
+        exclude_if=bool,
+        description="Whether the layer has its convolution module, and the norm at its end.",
+    )
+
+    @model_validator(mode="after")
+    def _check_branches(self) -> Self:
+        if not (self.convolution or self.self_attention or self.feed_forward):
+            raise FieldError(
+                ("convolution",), "without the other two, nothing is left of the layer"
+            )
+        return self
 
     @property
     def idle_fields(self) -> set[str]:
-        return super().idle_fields | (set() if self.linear_bias else {"key_bias"})
+        idle = super().idle_fields | (set() if self.linear_bias else {"key_bias"})
+        return idle if self.convolution else idle | {"kernel", "conv_norm", "conv_bias"}
 
     def cost(self, frames: int, width: int) -> Tally:
         units = self.hidden_units(width)
         feed_forward = branches.feed_forward(frames, width, units, bias=self.linear_bias)
         mixing = self.attention_cost(frames, width, bias=self.linear_bias) * self.self_attention
-        mixing += branches.convolution(frames, width, self.kernel, bias=self.conv_bias)
-        count = (1 + self.macaron) * self.feed_forward
-        return feed_forward * count + mixing + tally.norm(frames, width)
+        if self.convolution:
+            mixing += branches.convolution(frames, width, self.kernel, bias=self.conv_bias)
+            mixing += tally.norm(frames, width)
+        return feed_forward * ((1 + self.macaron) * self.feed_forward) + mixing
 
 
 class TransformerLayer(SequentialLayer):

@@ -12,6 +12,9 @@ from search_space.specs import tally
 from search_space.specs.tally import Tally
 
 _Rate = Literal[2, 4, 6, 8]
+_FineRate = Literal[1, 2, 4, 6, 8]
+_LowRate = Literal[1, 2, 3]
+_Activation = Literal["none", "relu"]
 _WaveformNorm = Literal["group", "layer"]
 
 
@@ -41,8 +44,10 @@ class Stem(Record):
     takes_waveform: ClassVar[bool] = False
 
     kind: str = Field(description="The kind of stem. A mapping without it is a `conv1d`.")
-    rate: Annotated[_Rate, one_of("rate", _Rate)] = Field(
-        4, description="The subsampling rate: 2, 4, 6 or 8 steps of 10 ms for each frame."
+    rate: Annotated[int, one_of("rate", _Rate)] = Field(
+        4,
+        description="The subsampling rate: 2, 4, 6 or 8 steps of 10 ms for each frame. `conv2d` "
+        "also has 1, `conv1d_relu` has 1, 2 or 3, and `linear` only 1.",
     )
     channels: Count | None = Field(
         None,
@@ -117,6 +122,49 @@ class Conv1dStem(Stem):
         return total
 
 
+class Conv1dReluStem(Stem):
+    """Two unpadded convolutions over time, with ReLU, and a projection: ESPnet's `conv1d2`."""
+
+    kind: Literal["conv1d_relu"] = "conv1d_relu"
+    rate: Annotated[int, one_of("rate", _LowRate)] = 2
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        return _windows((1, self.rate), padded=False)
+
+    def cost(self, length: int, input_size: int, width: int) -> Tally:
+        channels, total = self.channels or width, tally.kept(length * input_size)
+        for window, inputs in zip(self.windows, (input_size, channels), strict=True):
+            total += tally.kept(length * inputs * (window.kernel - 1))
+            length = window.output_length(length)
+            total += tally.weights(window.kernel * inputs * channels, uses=length, biases=channels)
+            total += tally.kept(length * channels)
+        return total + tally.linear(length, channels, width)
+
+
+class LinearStem(Stem):
+    """A projection of each step and a norm, with no subsampling: ESPnet's `linear`."""
+
+    kind: Literal["linear"] = "linear"
+    rate: Annotated[int, one_of("rate", Literal[1])] = 1
+    activation: Annotated[_Activation, one_of("activation", _Activation)] = Field(
+        "none", description="What follows the norm: `none`, or `relu` as in ESPnet's Transformer."
+    )
+
+    @model_validator(mode="after")
+    def _check_channels(self) -> Self:
+        if self.channels:
+            raise FieldError(("channels",), "the linear stem has none. Remove this key.")
+        return self
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        return (Window(1, 1),)
+
+    def cost(self, length: int, input_size: int, width: int) -> Tally:
+        return tally.linear(length, input_size, width) + tally.norm(length, width)
+
+
 class ImageStem(Stem):
     """Square convolutions over time and frequency, with ReLU, then a projection to the width."""
 
@@ -145,14 +193,28 @@ class Conv2dStem(ImageStem):
     separable: ClassVar[bool] = False
 
     kind: Literal["conv2d"] = "conv2d"
+    rate: Annotated[int, one_of("rate", _FineRate)] = 4
+    padded: bool = Field(
+        False,
+        exclude_if=lambda padded: not padded,
+        description="Whether the convolutions are padded, as in NeMo's `striding`. At rate 2 there "
+        "is then only one.",
+    )
 
     @property
     def windows(self) -> tuple[Window, ...]:
-        return _windows({2: (2, 1), 4: (2, 2), 6: (2, 3), 8: (2, 2, 2)}[self.rate], padded=False)
+        strides = {
+            1: (1, 1),
+            2: (2,) if self.padded else (2, 1),
+            4: (2, 2),
+            6: (2, 3),
+            8: (2, 2, 2),
+        }
+        return _windows(strides[self.rate], padded=self.padded)
 
     @property
     def min_input_size(self) -> int:
-        return self.min_length
+        return max(1, self.min_length)
 
 
 class SeparableStem(ImageStem):
@@ -237,6 +299,8 @@ STEMS: dict[str, type[Stem]] = {
     "conv2d": Conv2dStem,
     "separable": SeparableStem,
     "wav2vec2": Wav2vec2Stem,
+    "conv1d_relu": Conv1dReluStem,
+    "linear": LinearStem,
 }
 
 

@@ -17,7 +17,7 @@ def fixed_settings(config: SweepConfig, fingerprint: Mapping[str, str]) -> dict[
         fixed["ablation"] = {"baseline": config.ablation.baseline.id}
         if config.parent:
             fixed["ablation"]["baseline's layers"] = config.ablation.baseline.parent_layers
-    data = dict(fingerprint)
+    data: dict[str, Any] = {**fingerprint, "text": config.data.text.model_dump()}
     if parent := config.parent:
         fixed["parent"] = parent.model_dump(exclude={"path", "architecture"})
         fixed["parent"]["content"] = data.pop("parent", None)

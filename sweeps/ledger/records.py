@@ -86,6 +86,11 @@ class StoredConfig(_View, HasObjectives):
     ablation: StoredAblation | None = None
     parent: StoredParent | None = None
 
+    def as_sweep(self) -> dict[str, Any]:
+        """Return the keys of a sweep file, with any that a release implied and did not store."""
+        stored = self.as_stored()
+        return stored | {"data": {"text": {"normalizer": "v1"}} | stored["data"]}
+
     @cached_property
     def bounds(self) -> dict[str, float]:
         return limits_by_cost(self.limits)

@@ -13,6 +13,7 @@ from trainers.corpora.layout import find_parts
 from trainers.data.config import DataConfig
 from trainers.data.selection import Findings, read_clips
 from trainers.data.store import default_cache_dir
+from trainers.data.unicode_text import UNSPACED
 from trainers.jobs.parent import Parent
 
 _SMALL_VOCABULARY, _USES_PER_WORD = 300, 4
@@ -32,6 +33,7 @@ class Corpus:
     alphabet: int
     median_seconds: float
     characters_per_second: float
+    is_unspaced: bool = False  # Whether it is mostly in a script without spaces.
 
     @property
     def is_closed(self) -> bool:
@@ -62,6 +64,8 @@ def read_corpus(path: Path) -> Corpus:
         alphabet=len(set("".join(words))),
         median_seconds=statistics.median(clip.seconds for clip in clips),
         characters_per_second=sum(len(clip.utterance.text) for clip in clips) / max(seconds, 1e-9),
+        is_unspaced=2 * sum(bool(UNSPACED.search(clip.utterance.text)) for clip in clips)
+        > len(clips),
     )
 
 
@@ -101,6 +105,8 @@ def _data(corpus: Corpus, cores: int, gpus: int) -> dict[str, Choice]:
     objectives = Choice("[cer, gflops]", "open vocabulary: a proxy's WER stays high and noisy")
     if corpus.is_closed:
         objectives = Choice("[wer, gflops]", f"{corpus.vocabulary} words, which a proxy can learn")
+    if corpus.is_unspaced and not corpus.is_keywords:
+        objectives = Choice("[cer, gflops]", "its script has no spaces between words")
     tokens = Choice("characters", f"{corpus.alphabet:,} of them; larger units need more audio")
     choices = {
         "data.max_hours": Choice(f"{most:g}", f"{fits} the {corpus.hours:.3g} h for training"),

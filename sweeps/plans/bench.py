@@ -72,7 +72,10 @@ class DriverBench:
             default_threads(self.device) if entry.is_cut else self.placement.threads
         ):
             return score_splits(
-                splits, modes, lambda rows, mode: decode_all(models[mode], rows, seconds)
+                splits,
+                modes,
+                lambda rows, mode: decode_all(models[mode], rows, seconds),
+                models[modes[0]].scores_mixed,
             )
 
     def study_parent(self, folder: Path, show: ShowProgress) -> tuple[Dataset, Damage]:

@@ -7,12 +7,13 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from branchsweep_base.document import Document
-from branchsweep_base.errors import InputError, InputWarning
+from branchsweep_base.errors import InputError, InputWarning, warn
 from search_space.specs.frontend import AnyFrontend, Frontend
 from search_space.specs.stems import AnyStem, Stem
 from sweeps.config.sweep import SweepConfig
 from sweeps.ledger.store import Ledger
 from sweeps.results.results import Results, load_results
+from trainers.data.text import FIRST_RULES, NEWER_RULES, TextRules
 
 Inputs = list[tuple[Frontend, Stem]]
 _INPUTS = TypeAdapter(list[tuple[AnyFrontend, AnyStem]])
@@ -31,9 +32,19 @@ def stored_config(results: Results) -> SweepConfig:
 
     A stored plugin path is never run: only the user's own sweep file can ask for that.
     """
-    kept = {k: v for k, v in results.config.as_stored().items() if k not in ("plugins", "search")}
+    kept = {k: v for k, v in results.config.as_sweep().items() if k not in ("plugins", "search")}
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # Given at that run.
         return Document(str(Ledger(results.folder).path), kept).validate(SweepConfig)
+
+
+def with_text_so_far(config: SweepConfig, before: Results | None) -> SweepConfig:
+    """Return the sweep with the text normaliser that it began with, unless it names another."""
+    if not before:
+        return config
+    data = config.data.with_earlier_text(TextRules(**before.config.as_sweep()["data"]["text"]))
+    if data.text != config.data.text and data.text == FIRST_RULES:
+        warn(f"this sweep {NEWER_RULES}")
+    return config.model_copy(update={"data": data})
 
 
 def inputs_so_far(config: SweepConfig, before: Results | None) -> Inputs:

@@ -55,7 +55,7 @@ def run_pilot(
         for number, epoch in enumerate(trainer.curve, start=1)
     ]
     last, audio_seconds = trainer.curve[-1], job.epochs * sum(row.seconds for row in data.train)
-    words = sum(len(row.utterance.text.split()) for row in data.dev)
+    words = data.count_words(data.dev)
     measure = measure_of(job.recipe.head == "classifier")
     tells_apart, verdict = judge(last, chance, share, words, objective, measure)
     return {

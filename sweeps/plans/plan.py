@@ -49,7 +49,9 @@ class Plan(ABC):
         references = [row.utterance.text for row in self.data.dev]
         if self.config.train.head == "classifier":
             return find_class_chance(references)
-        return find_chance(references, [row.seconds for row in self.data.dev])
+        return find_chance(
+            references, [row.seconds for row in self.data.dev], self.data.count_words(self.data.dev)
+        )
 
     def summary(self) -> dict[str, Any]:
         """Describe the sweep, for `check` and for the ledger."""

@@ -11,7 +11,11 @@ from trainers.scoring.hypotheses import HYPOTHESES, write_model_hypotheses
 
 
 def write_hypotheses(
-    folder: str | os.PathLike[str], out: str | os.PathLike[str], *, trial: int | None = None
+    folder: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    trial: int | None = None,
+    force: bool = False,
 ) -> list[Path]:
     """Write references and hypotheses as Kaldi `text` and sclite `trn`, and return the folders.
 
@@ -19,7 +23,7 @@ def write_hypotheses(
     """
     folder, out = Path(folder), Path(out)
     if (folder / HYPOTHESES).is_file() and trial is None:
-        return write_model_hypotheses(folder, load_architecture(folder).mode, out)
+        return write_model_hypotheses(folder, load_architecture(folder).mode, out, force=force)
     results = load_results(folder)
     points = [results.best()]
     if trial is not None:
@@ -35,5 +39,6 @@ def write_hypotheses(
             Ledger(folder).job_folder(entry.id),
             point.mode,
             out / f"trial-{point.trial}-{point.mode}-seed-{entry.seed}",
+            force=force,
         )
     ]

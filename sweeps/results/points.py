@@ -11,9 +11,9 @@ from typing import Any
 import moocore
 
 from branchsweep_base.document import dump_yaml
-from branchsweep_base.storage import write_text
+from branchsweep_base.outputs import write_output
 from search_space.specs.architecture import Architecture
-from search_space.specs.files import load_architecture
+from search_space.specs.files import ARCHITECTURE_FILE, load_architecture
 from sweeps.config.objectives import ERROR_RATES
 from sweeps.costs.metrics import COSTS, COUNTED, FORECAST, CostValue
 from sweeps.ledger.entries import Entry
@@ -85,9 +85,9 @@ class Point:
     def architecture(self) -> Architecture:
         return load_architecture(self.spec)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the architecture file, with this point's mode, head and searched recipe values."""
-        write_text(Path(path), dump_yaml(self.spec))
+        write_output(path, dump_yaml(self.spec), ARCHITECTURE_FILE, force=force)
 
     def save_model(
         self, folder: str | os.PathLike[str], *, sweep: str | os.PathLike[str]

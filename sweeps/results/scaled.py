@@ -2,15 +2,14 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from branchsweep_base.document import dump_yaml
-from branchsweep_base.storage import write_text
+from branchsweep_base.outputs import write_output
 from search_space.cost import cost
 from search_space.spaces.scaling import scale_architecture
 from search_space.spaces.targets import Target
 from search_space.specs.architecture import Architecture
+from search_space.specs.files import ARCHITECTURE_FILE, dump_architecture
 from sweeps.results.points import Point
 
 
@@ -59,6 +58,6 @@ class Scaled:
             "scaled_from": self.proxy.front_row(),
         }
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        fields = dump_yaml(self.architecture.model_dump(mode="json"))
-        write_text(Path(path), f"# {self.note}\n{fields}")
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        text = f"# {self.note}\n{dump_architecture(self.architecture)}"
+        write_output(path, text, ARCHITECTURE_FILE, force=force)

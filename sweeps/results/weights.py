@@ -11,12 +11,14 @@ from typing import Any
 
 from branchsweep_base.document import dump_yaml
 from branchsweep_base.errors import InputError
+from branchsweep_base.outputs import check_new
 from branchsweep_base.storage import atomic_write, write_text
 from search_space.specs.files import load_architecture
 from sweeps.ledger.entries import Entry
 from sweeps.ledger.records import Measurements, Settings
 from sweeps.ledger.store import Ledger
 from sweeps.results.learning import Learning
+from trainers.data.text import TextRules
 from trainers.jobs.parent import PARENT
 
 WEIGHTS = "weights.safetensors"
@@ -69,8 +71,7 @@ def copy_model(sweep: Path, trainings: Sequence[Entry], mode: Any, folder: Path)
                 "not remove it, copy the sweep folder again with its jobs/. Or write the "
                 "architecture with -o, and train that."
             )
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already exists and is not an empty folder. Choose another.")
+    check_new(folder, folder=True)
     dev, seed = entry.outcome.scores.dev[mode], entry.seed
     saved = SavedModel(str(folder), mode, entry.number, seed, dev.wer, dev.cer, len(trainings))
     names = [name for name in (*_NEEDED, _PIECES) if (source / name).is_file()]
@@ -78,10 +79,9 @@ def copy_model(sweep: Path, trainings: Sequence[Entry], mode: Any, folder: Path)
         if entry.is_untrained_cut:
             from trainers.cutting.study import save_cut
 
-            normalizes = config.as_stored()["data"]["normalize_text"]
-            save_cut(
-                sweep / PARENT, load_architecture(entry.spec), folder, normalize_text=normalizes
-            )
+            data = config.as_sweep()["data"]
+            text = {"normalize_text": data["normalize_text"], "rules": TextRules(**data["text"])}
+            save_cut(sweep / PARENT, load_architecture(entry.spec), folder, **text)
         for name in names:
             with atomic_write(folder / name) as scratch:
                 shutil.copyfile(source / name, scratch)

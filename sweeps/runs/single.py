@@ -25,6 +25,7 @@ from trainers.data.batches import make_batches
 from trainers.data.dataset import Dataset, fingerprint_of
 from trainers.data.parallel import Progress
 from trainers.data.selection import Findings
+from trainers.data.text import FIRST_RULES, TextRules
 from trainers.data.tokens import Tokens
 from trainers.jobs.control import CHECKPOINT
 from trainers.jobs.job import Job
@@ -64,10 +65,14 @@ def train_one(
     if config.parent:
         check_is_cut(config.parent.uncut, architecture, "The architecture")
         refuse_several_processes("train with a parent")
+    if earlier := processes.broadcast(_text_rules_in(folder) if processes.is_leader else None):
+        config = config.model_copy(update={"data": config.data.with_earlier_text(earlier)})
     data = _prepare(architecture, config, device, show("Computing features"), processes)
     head = _settle_head(architecture.head, config.train.head_for(architecture, len(data.tokens)))
     job = config.job(architecture.replace(head=head), "train")
-    fingerprint = data.fingerprint | {"test": data.test_fingerprint}
+    fingerprint: dict[str, Any] = data.fingerprint | {"test": data.test_fingerprint}
+    if data.text != FIRST_RULES:
+        fingerprint["text"] = data.text.model_dump()
     _check_processes(processes, job, data, fingerprint)
     with ExitStack() as stack:
         with processes.propagate_input_errors():
@@ -97,6 +102,20 @@ def train_one(
         if log:
             log(outcome)
         return outcome
+
+
+def _text_rules_in(folder: Path) -> TextRules | None:
+    """Return the rules of a training that has begun in this folder."""
+    if not (_has_begun(folder) and (marker := folder / "job.json").is_file()):
+        return None
+    stored = json.loads(marker.read_bytes())
+    if "pretrain" in stored:
+        return None
+    return TextRules(**stored["data"]["text"]) if "text" in stored["data"] else FIRST_RULES
+
+
+def _has_begun(folder: Path) -> bool:
+    return (folder / CHECKPOINT).exists() or (folder / "weights.safetensors").exists()
 
 
 def _prepare(
@@ -212,11 +231,10 @@ def _claim(folder: Path, job: Job, data: Any) -> Iterator[None]:
         raise InputError(f"{folder}: another process is training there") from None
     with held:
         marker, wanted = folder / "job.json", _describe(job, data)
-        begun = (folder / CHECKPOINT).exists() or (folder / "weights.safetensors").exists()
         if not marker.exists():
             if any(path.name != _LOCK for path in folder.iterdir()):
                 raise InputError(f"{folder} is not empty. Choose another --out.")
-        elif begun and (change := _change(marker, job, wanted)):
+        elif _has_begun(folder) and (change := _change(marker, job, wanted)):
             raise InputError(f"{folder} holds another training ({change}). Choose another --out.")
         write_text(marker, json.dumps(job.model_dump(mode="json") | {"data": data}))
         yield

@@ -32,7 +32,9 @@ class _Guess(NamedTuple):
         return (self.text * (length // max(1, len(self.text)) + 1))[:length].strip()
 
 
-def find_chance(references: Sequence[str], seconds: Sequence[float] | None = None) -> Chance:
+def find_chance(
+    references: Sequence[str], seconds: Sequence[float] | None = None, words: int | None = None
+) -> Chance:
     """Search for the lowest CER of a model that knows at most each utterance's duration.
 
     It tries silence, the commonest transcripts, and patterns of the commonest characters. To beat
@@ -42,17 +44,19 @@ def find_chance(references: Sequence[str], seconds: Sequence[float] | None = Non
     characters = max(1, sum(map(len, references)))
     step = math.ceil(max(len(rows) / _SAMPLE_UTTERANCES, characters / _SAMPLE_CHARACTERS))
     guess = _best_guess(rows[::step])
-    return _with_bar(min(1.0, _errors(guess, rows) / characters), references)
+    return _with_bar(
+        min(1.0, _errors(guess, rows) / characters),
+        words or sum(len(one.split()) for one in references),
+    )
 
 
 def find_class_chance(references: Sequence[str]) -> Chance:
     """Return the share of wrong answers if the commonest class is always given."""
-    return _with_bar(1 - max(Counter(references).values()) / len(references), references)
+    return _with_bar(1 - max(Counter(references).values()) / len(references), len(references))
 
 
-def _with_bar(cer: float, references: Sequence[str]) -> Chance:
-    words = max(1, sum(len(reference.split()) for reference in references))
-    noise = math.sqrt(cer * (1 - cer) / words)
+def _with_bar(cer: float, words: int) -> Chance:
+    noise = math.sqrt(cer * (1 - cer) / max(1, words))
     return Chance(cer, max(0.0, cer - max(_MARGIN * cer, _STANDARD_ERRORS * noise)))
 
 

@@ -13,7 +13,7 @@ from corpora.samples import make_corpus, prepare, write
 from branchsweep_base.errors import InputError, InputWarning
 from search_space.specs.files import load_architecture
 from trainers.data.pieces import Pieces
-from trainers.data.text import normalize_text
+from trainers.data.text import FIRST_RULES
 from trainers.data.tokens import Tokens, Words, outputs_needed
 from trainers.jobs.job import Job
 from trainers.jobs.recipe import Recipe
@@ -37,8 +37,12 @@ SYMBOLS = ("<unk>", "[NOISE]")
         ("Yes,[NOISE] no [noise]", "yes [NOISE] no noise"),
     ],
 )
-def test_normalisation_keeps_every_script_whole(given, expected):
-    assert normalize_text(given, SYMBOLS) == expected == normalize_text(expected, SYMBOLS)
+def test_the_first_normaliser_stays_as_it_was_released(given, expected):
+    assert (
+        FIRST_RULES.normalize(given, SYMBOLS)
+        == expected
+        == FIRST_RULES.normalize(expected, SYMBOLS)
+    )
 
 
 def test_normalisation_can_be_turned_off(tmp_path):

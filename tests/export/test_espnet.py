@@ -72,6 +72,7 @@ def assert_same_encoder(theirs, ours):
         ("conformer", {"layers": [{"block": "conformer", "head_size": 2}], "parent_layers": [3]}),
         ("branchsweep", {"layers": [{"block": "conformer", "heads": 3, "head_size": 2}]}),
         ("branchsweep", {"layers": ["conformer", {"block": "conformer", "self_attention": False}]}),
+        ("conformer", {"layers": [{"block": "conformer", "attention": "legacy_relative"}]}),
         ("branchsweep", {"layers": ["transformer"]}),
         ("branchsweep", {"layers": ["conformer", {"block": "conformer", "downsample": 4}]}),
         ("branchsweep", {"layers": [{"block": "parallel_concat", "attention": "summary"}]}),

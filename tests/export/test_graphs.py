@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from branchsweep import InputError, build_encoder, export_model, load_model, register_block
-from search_space.specs.frontend import LogMel, ParakeetLogMel, Waveform, WhisperLogMel
+from search_space.specs.frontend import KaldiFbank, LogMel, ParakeetLogMel, Waveform, WhisperLogMel
 from trainers.data.features import compute_features
 from trainers.export.frontend import build_frontend
 from trainers.export.graphs import graphs_of
@@ -39,6 +39,7 @@ def no_trace_log(monkeypatch):
         WhisperLogMel(),
         WhisperLogMel(padded_seconds=0.7),
         ParakeetLogMel(),
+        KaldiFbank(),
         Waveform(),
     ],
 )

@@ -101,7 +101,7 @@ def test_fused_attention_and_lstms_are_counted():
 @pytest.mark.parametrize("kind", STEMS)
 @pytest.mark.parametrize("block", BUILT_IN)
 def test_activation_memory_is_within_a_third_of_what_autograd_keeps(kind, block):
-    stem = {"kind": kind, "channels": 16}
+    stem = {"kind": kind, "channels": None if kind == "linear" else 16}
     spec = load_architecture({"width": 64, "stem": stem, "layers": [block] * 2})
     signal = noise(spec, 1, 400)
     kept = count_activations(build_encoder(spec), signal, torch.tensor([signal.shape[1]]))

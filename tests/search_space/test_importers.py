@@ -221,7 +221,6 @@ def test_removed_parts_leave_neither_cost_nor_identity(layer, idle):
 @pytest.mark.parametrize(
     ("name", "key", "value"),
     [
-        ("branchformer", "rel_pos_type", "legacy"),
         ("branchformer", "attention_layer_type", "legacy_rel_selfattn"),
         ("branchformer", "attention_layer_type", "selfattn"),
         ("branchformer", "pos_enc_layer_type", "scaled_abs_pos"),
@@ -231,11 +230,10 @@ def test_removed_parts_leave_neither_cost_nor_identity(layer, idle):
         ("branchformer", "cgmlp_weight", [0.5]),
         ("branchformer", "cgmlp_conv_kernel", 8),
         ("branchformer", "output_sise", 8),
-        ("e_branchformer", "input_layer", "linear"),
+        ("e_branchformer", "input_layer", "embed"),
         ("e_branchformer", "input_layer", None),
         ("e_branchformer", "interctc_use_conditioning", True),
         ("conformer", "normalize_before", False),
-        ("conformer", "use_cnn_module", False),
         ("conformer", "activation_type", "tanh"),
         ("transformer", "concat_after", True),
         ("transformer", "qk_norm", True),
@@ -247,9 +245,13 @@ def test_espnet_encoder_option_is_refused_by_name(name, key, value, write):
         import_encoder(write(encoder=name, encoder_conf={key: value}))
 
 
-def test_the_conformers_default_positions_are_refused(write):
-    with pytest.raises(InputError, match=r"rel_pos_type: .*'legacy'.*ESPnet's default"):
-        import_encoder(write(encoder="conformer"))
+def test_every_cause_of_a_refusal_is_named_at_once(write):
+    conf = {"qk_norm": True, "output_sise": 8, "hieght": 2, "input_layer": "embed"}
+    others = {"preencoder": "linear", "frontend_conf": {"htk": True}, "normalize_conf": {"eps": 1}}
+    with pytest.raises(InputError) as refusal:
+        import_encoder(write(encoder="conformer", encoder_conf=conf, **others))
+    named = {line.split(": ")[1].rpartition(".")[2] for line in str(refusal.value).splitlines()}
+    assert named == {*conf, "preencoder", "htk", "eps"}
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,12 @@ def test_a_stored_sweep_that_has_changed_shows_what_it_showed_and_goes_on(tmp_pa
     assert {entry.status for entry in after.entries} == {"completed"}
 
 
+def test_a_stored_model_keeps_its_text_rules():
+    model = load_model(Path(__file__).parent / "format_2/model")
+    assert model.as_scored("IŞIK [noise] don´t") == "ışık don't"
+    assert load_model(Path(__file__).parent / "format_1/model").as_scored("I [noise]") == "i noise"
+
+
 def test_a_stored_sweep_shows_what_it_showed(home):
     results = load_results(home / "sweep")
     assert_holds(results.report(), json.loads((home / "expected.json").read_text())["show"])

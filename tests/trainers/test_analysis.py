@@ -35,7 +35,7 @@ from trainers.corpora.source import CorpusSource
 from trainers.corpora.utterance import Utterance
 from trainers.data.scored import check_part, extract_part, read_part
 from trainers.data.selection import Findings
-from trainers.data.text import normalize_text
+from trainers.data.text import TextRules
 from trainers.data.tokens import Tokens
 from trainers.models.folder import load_model, save_model
 from trainers.models.recognizer import Recognizer
@@ -66,7 +66,9 @@ def examples_of(path, model):
         [model.architecture.frontend],
     )
     reporting = Findings(), lambda *_: None
-    clips = check_part(corpus, normalize_text, *reporting, max_hours=None, skip_bad_rows=False)
+    clips = check_part(
+        corpus, TextRules().normalize, *reporting, max_hours=None, skip_bad_rows=False
+    )
     return extract_part(clips, frontends, *reporting)
 
 

@@ -8,7 +8,7 @@ from helpers import cli_here, write_manifest
 
 from branchsweep import evaluate, load_architecture, load_model
 from trainers.analysis.run import analyze
-from trainers.data.text import normalize_text
+from trainers.data.text import FIRST_RULES, TextRules
 from trainers.data.tokens import Tokens, Words
 from trainers.models.folder import save_model
 from trainers.models.recognizer import Recognizer
@@ -25,7 +25,8 @@ def save_as_first_released(model, folder):
     """Save it with `normalize_text: false` alone, as both imports and trainings once did."""
     save_model(model, folder, normalize_text=False)
     settings = json.loads((folder / "model.json").read_text())
-    del settings["as_written"]
+    del settings["as_written"], settings["text"]
+    settings["format"] = 1
     (folder / "model.json").write_text(json.dumps(settings))
     return folder
 
@@ -36,15 +37,18 @@ def save_as_first_released(model, folder):
         ("IN THIS PHASE", "in this phase"),
         ("In this phase,", "in this phase"),
         ("<s> TE<s>A </s>", "tea"),
-        ("T[UNK]A T<unk>A", "tunka t<unk>a"),
+        ("T[UNK]A T<unk>A", "tunka tunka"),
     ],
 )
 def test_special_tokens_add_no_words(text, scored):
     assert make_model().as_scored(text) == scored
 
 
-def test_a_special_token_matches_a_reference_that_was_normalised_without_the_model():
-    assert make_model().as_scored("A [UNK] <unk>") == normalize_text("a [UNK] <unk>")
+@pytest.mark.parametrize("rules", [FIRST_RULES, TextRules(), TextRules(keep_tags=True)])
+def test_a_special_token_matches_a_reference_that_was_normalised_without_the_model(rules):
+    model = make_model()
+    model.text_rules = rules
+    assert model.as_scored("A [UNK] <unk>") == rules.normalize("a [UNK] <unk>")
 
 
 def test_a_models_own_symbols_stay_as_written():

@@ -9,6 +9,7 @@ import jiwer
 
 from trainers.analysis.report import AlignedUtterance, Confusion, Errors, WordPair
 from trainers.corpora.utterance import Utterance
+from trainers.data.text import as_words
 from trainers.scoring.decoding import score
 
 _LISTED = 10
@@ -33,9 +34,12 @@ def align(reference: str, hypothesis: str) -> list[WordPair]:
     ]
 
 
-def measure_errors(utterances: Sequence[Utterance], hypotheses: list[str]) -> Errors:
+def measure_errors(
+    utterances: Sequence[Utterance], hypotheses: list[str], mixed: bool = False
+) -> Errors:
     """Count word errors, and list the worst utterances: most errors first, then fewest words."""
-    references = [row.text for row in utterances]
+    references = [as_words(row.text, mixed) for row in utterances]
+    hypotheses = [as_words(text, mixed) for text in hypotheses]
     alignments = list(map(align, references, hypotheses))
     wrong = [[pair for pair in pairs if pair.kind != "correct"] for pairs in alignments]
     ranked = sorted(range(len(wrong)), key=lambda i: (-len(wrong[i]), len(references[i].split())))
@@ -54,7 +58,7 @@ def measure_errors(utterances: Sequence[Utterance], hypotheses: list[str]) -> Er
         commonest=tuple(Confusion(count=count, **dict(pair)) for pair, count in commonest),
         worst=tuple(worst),
         **_count(list(chain.from_iterable(alignments))),
-        **dict(score(references, hypotheses)),
+        **dict(score(references, hypotheses, mixed)),
     )
 
 

@@ -66,7 +66,10 @@ def flops_without(spec: Architecture, removed: Collection[int]) -> int:
 
 
 def measure_removal(
-    spec: Architecture, references: Sequence[str], decode: Callable[[Layers], list[str]]
+    spec: Architecture,
+    references: Sequence[str],
+    decode: Callable[[Layers], list[str]],
+    mixed: bool = False,
 ) -> AttentionRemoval:
     """Score the model without each layer's attention. `decode` takes the layers to remove."""
     removable = tuple(i for i, layer in enumerate(spec.layers) if layer.attends)
@@ -74,7 +77,7 @@ def measure_removal(
         raise NotApplicable("no layer has built-in attention")
 
     def without(removed: Layers) -> Removal:
-        rates = score(list(references), decode(removed))
+        rates = score(list(references), decode(removed), mixed)
         return Removal(removed=removed, gflops=flops_without(spec, removed) / 1e9, **dict(rates))
 
     layers = (

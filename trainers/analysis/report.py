@@ -12,11 +12,12 @@ from typing import Literal, get_args
 from pydantic import Field
 
 from branchsweep_base.errors import InputError
+from branchsweep_base.outputs import Kind, write_output
 from branchsweep_base.records import Record
-from branchsweep_base.storage import write_text
 from search_space.specs.architecture import Mode
 
 FORMAT = 1
+ANALYSIS_FILE = Kind("an analysis", (b'\n  "format": ', b'\n  "blocks": ', b'\n  "left_out": '))
 ANALYSIS = "analysis.json"  # In a job's folder.
 
 Name = Literal["branch_weights", "diagonality", "attention_removal", "speed", "probe", "errors"]
@@ -206,8 +207,11 @@ class Analysis(Record):
     gpu: str | None = None
     threads: int | None = None
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        write_text(Path(path), self.model_dump_json(indent=2) + "\n")
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        write_output(path, self.as_json(), ANALYSIS_FILE, force=force)
+
+    def as_json(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"
 
 
 def load_analysis(path: str | os.PathLike[str]) -> Analysis:

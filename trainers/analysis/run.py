@@ -35,6 +35,7 @@ from trainers.models.backbone import Backbone
 from trainers.models.folder import load_all_branches
 from trainers.models.recognizer import Recognizer
 from trainers.scoring.decoding import decode_all
+from trainers.scoring.evaluation import choose_scoring
 
 FINALIST_SECONDS = 600.0
 
@@ -56,6 +57,7 @@ def analyze(
     allow_commands: bool = False,
     skip_bad_rows: bool = False,
     normalize_text: bool | None = None,
+    text: Mapping[str, Any] | None = None,
     device: str | torch.device = "auto",
     progress: Progress = lambda done, total: None,
 ) -> Analysis:
@@ -63,7 +65,7 @@ def analyze(
 
     `only` names the analyses to run; by default, all that apply. The probe needs `alignments`, and
     `seconds` are the lengths of audio to time. `progress` counts features, then analyses.
-    `normalize_text` is as for `evaluate`.
+    `normalize_text` and `text` are as for `evaluate`.
     """
     chosen = _choose([only] if isinstance(only, str) else only, alignments, tier, seconds)
     keys = dict(corpus) if isinstance(corpus, Mapping) else {"path": Path(corpus)}
@@ -79,10 +81,10 @@ def analyze(
         from trainers.analysis.probe import BASELINE, choose_targets, measure_probe
 
         files, frontends = Alignments(Path(alignments), tier), [*frontends, BASELINE]
-    if normalize_text is not None:
-        if not isinstance(whole, Recognizer):
-            raise InputError(f"normalize_text: {model} has no head, so no text is scored")
-        whole.normalizes_text = normalize_text
+    if isinstance(whole, Recognizer):
+        choose_scoring(whole, normalize_text, text)
+    elif any(value is not None for value in (normalize_text, *(text or {}).values())):
+        raise InputError(f"normalize_text: {model} has no head, so no text is scored")
     as_scored = whole.as_scored if isinstance(whole, Recognizer) else tidy_spaces
     listed = read_part(source, split, allow_commands, findings)
     clips = check_part(
@@ -154,8 +156,9 @@ def _plan(model: Backbone, examples: Sequence[Example]) -> Plan:
     def decode(removed: Layers) -> list[str]:
         return decode_all(without_attention(model, removed), examples, BATCH_SECONDS)
 
-    plan["attention_removal"] = partial(measure_removal, spec, [row.text for row in rows], decode)
-    plan["errors"] = lambda: measure_errors(rows, decode(removed_in(spec, spec.mode)))
+    texts, mixed = [row.text for row in rows], model.scores_mixed
+    plan["attention_removal"] = partial(measure_removal, spec, texts, decode, mixed)
+    plan["errors"] = lambda: measure_errors(rows, decode(removed_in(spec, spec.mode)), mixed)
     return plan
 
 

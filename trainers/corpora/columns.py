@@ -76,6 +76,20 @@ class RowMaker:
         self._layouts[names] = {role: matches[0] for role, matches in found.items()}
         return self._layouts[names]
 
+    def without_audio(self, record: Mapping[str, Any]) -> Row:
+        """Return the text, the speaker and any id as `label`, for a clip that its shard holds.
+
+        Any times are of the recording that the clip was cut from, and so are not read.
+        """
+        found, stated = find_columns(record, self._reading), self._reading.options.columns
+        audio = (stated and stated.audio) or "audio"
+        if "text" not in found or (stated and stated.speaker and "speaker" not in found):
+            self._layout((*record, audio))  # It says what is missing.
+        names = (name for role in ("text", "speaker") for name in found.get(role, ()))
+        row = self({audio: "-"} | {name: record[name] for name in names})
+        label = record[found["id"][0]] if "id" in found else None
+        return {"text": row["text"], "speaker": row["speaker"], "label": label}
+
     def __call__(self, record: Mapping[str, Any]) -> Row:
         names, format = tuple(record), self._reading.format
         layout = self._layouts.get(names) or self._layout(names)

@@ -16,11 +16,14 @@ from trainers.corpora.layout import (
     split_named,
 )
 from trainers.corpora.manifest import read_manifest
+from trainers.corpora.parquet import read_parquet
 from trainers.corpora.recordings import is_file, read_header
 from trainers.corpora.rows import Reading, Row, Rows, plain_name
+from trainers.corpora.shards import PARQUET_SUFFIXES, is_shard, is_there
 from trainers.corpora.source import CorpusSource
 from trainers.corpora.sphinx import read_sphinx
 from trainers.corpora.tables import read_table
+from trainers.corpora.tars import read_webdataset
 from trainers.corpora.trees import read_librispeech, read_word_folders
 from trainers.corpora.utterance import (
     Problem,
@@ -44,7 +47,9 @@ _FILE_READERS: dict[str, Reader] = {
     "librispeech": read_librispeech,
     "ljspeech": read_table,
     "nemo": read_manifest,
+    "parquet": read_parquet,
     "sphinx": read_sphinx,
+    "webdataset": read_webdataset,
 }
 _AUDIO_FOLDERS = {"common_voice": "clips", "ljspeech": "wavs"}
 _PATHS_TRIED = 50  # Of a corpus's relative paths, to find the folder that they start at.
@@ -75,7 +80,7 @@ def read_corpus(path: Path, split: str = "train") -> list[Utterance]:
 @gc_threshold(NEVER)
 def scan_corpus(source: CorpusSource, split: str | None, allow_commands: bool = False) -> Corpus:
     """Read the good rows, and gather the bad ones. A `split` of None keeps rows of every split."""
-    if not source.path.exists():
+    if not is_there(source.path):
         hint = f" Point data.{split} at a corpus." if split else ""
         raise InputError(f"{source.path}: no such file or folder.{hint}")
     if source.root and not source.root.is_dir():
@@ -119,6 +124,8 @@ def _choose_reader(path: Path, reading: Reading) -> Reader:
         )
     if name.endswith((".transcription", ".trans.txt")) and not stated:
         reading.format = "sphinx" if name.endswith(".transcription") else "librispeech"
+    if is_shard(path) and not stated:
+        reading.format = "parquet" if name.endswith(PARQUET_SUFFIXES) else "webdataset"
     if reading.format in _FILE_READERS:
         return _FILE_READERS[reading.format]
     if stated in _FOLDER_READERS:
@@ -129,7 +136,8 @@ def _choose_reader(path: Path, reading: Reading) -> Reader:
         return read_table
     raise InputError(
         f"{path}: not a corpus. Expected a corpus folder, or a file that lists audio with its "
-        "text (.json, .jsonl, .csv, .tsv, .transcription). For other names, set data.format."
+        "text (.json, .jsonl, .csv, .tsv, .parquet, .tar, .transcription). For other names, set "
+        "data.format."
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from branchsweep_base.errors import InputError
 from trainers.corpora.rows import plain_name
+from trainers.corpora.shards import group_shards, is_shard
 from trainers.corpora.trees import (
     TRANSCRIPT_PATTERNS,
     WORD_LISTS,
@@ -23,6 +24,8 @@ _SPLIT_WORDS = {
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".manifest")
 TABLE_SUFFIXES = (".csv", ".tsv", ".psv")
 _LISTINGS = (*JSON_SUFFIXES, *TABLE_SUFFIXES, ".transcription")
+# What Hugging Face and WebDataset keep beside their shards.
+_DESCRIPTIONS = ("dataset_info.json", "dataset_infos.json", "sizes.json")
 _KALDI_FILES = ("wav.scp", "feats.scp", "text", "segments", "utt2spk")
 
 
@@ -34,12 +37,15 @@ def split_named(name: str) -> str | None:
 
 def find_parts(path: Path, stated: str | None) -> dict[str | None, list[Path]]:
     """Return the candidates for each split, or under None the corpus that has no such parts."""
-    if path.is_file():
+    if path.is_file() or is_shard(path):
         return {None: [path.parent if path.name in _KALDI_FILES else path]}
     if _is_kaldi(path) or _has_word_lists(path):
         return {None: [path]}
     entries = visible(path) + sorted(path.glob("etc/*.transcription"))
-    listings = _preferred([e for e in entries if plain_name(e).endswith(_LISTINGS) and e.is_file()])
+    files = (
+        e for e in entries if plain_name(e).endswith(_LISTINGS) and e.name not in _DESCRIPTIONS
+    )
+    listings = _preferred([entry for entry in files if entry.is_file()])
     if metadata := [e for e in listings if plain_name(e) in ("metadata.csv", "metadata.jsonl")]:
         return {None: metadata}
     folders = [entry for entry in entries if entry.is_dir()]
@@ -55,6 +61,8 @@ def find_parts(path: Path, stated: str | None) -> dict[str | None, list[Path]]:
             return find_parts(folders[0], stated)
         if path / "data" in folders:
             return find_parts(path / "data", stated)
+    if (shards := group_shards(entries)) and not folder_format(path):
+        return _by_split(shards) or {None: shards}
     return {None: [path]}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ from branchsweep_base.errors import InputError
 from branchsweep_base.records import as_list
 from trainers.corpora.records import Records, read_records
 from trainers.corpora.rows import Reading, Row, Rows, each_row, number, span, whole_number
-from trainers.corpora.utterance import Problem, RowError
+from trainers.corpora.utterance import Problem, RowError, counted
 
 LHOTSE_KEYS = {"supervisions", "tracks", "recording_id", "sources"}
 
+_ROUNDING_SECONDS = 0.001
 Json = dict[str, Any]
 
 
@@ -30,7 +32,8 @@ def read_lhotse(path: Path, records: Records, keys: set[str], reading: Reading) 
         partner = _partner(path, "supervisions", "recordings")
         where = partner or "a file beside this one, named with 'recordings' for 'supervisions'"
         return _join(read_records(partner)[1] if partner else iter(()), records, where, reading)
-    return each_row(_supervisions_of(records), lambda entry: _utterance(*entry, reading=reading))
+    cuts = _supervisions_of(records, reading)
+    return _once_each(each_row(cuts, lambda entry: _utterance(*entry, reading=reading)))
 
 
 def _partner(path: Path, own: str, other: str) -> Path | None:
@@ -65,21 +68,66 @@ def _join(recordings: Records, supervisions: Records, where: object, reading: Re
     yield from each_row(supervisions, convert)
 
 
-def _supervisions_of(cuts: Records) -> Iterator[tuple[str, tuple[Json, Json]] | Problem]:
+def _supervisions_of(
+    cuts: Records, reading: Reading
+) -> Iterator[tuple[str, tuple[Json, Json]] | Problem]:
+    silent = 0
     for entry in cuts:
         if isinstance(entry, Problem):
             yield entry
             continue
-        origin, cut = entry
-        name = f"cut '{cut.get('id')}'"
-        if "tracks" in cut or cut.get("type") == "PaddingCut":
-            yield Problem(origin, "unsupported audio", f"{name} is mixed or padded as it loads")
-        elif not cut.get("recording"):
-            yield Problem(origin, "missing recording", f"{name} has no audio, at most features")
-        elif not cut.get("supervisions"):
-            yield Problem(origin, "missing text", f"{name} has no supervision, and so no text")
-        else:
-            yield from ((origin, (one, cut)) for one in as_list(cut["supervisions"]))
+        origin, name = entry[0], f"cut '{entry[1].get('id')}'"
+        try:
+            with _lhotse_fields():
+                parts = [cut for _, cut in _parts_of(entry[1], name)]
+                has_text = any(cut.get("supervisions") for cut in parts)
+                if not all(cut.get("recording") for cut in parts):
+                    raise RowError("missing recording", f"{name} has no audio, at most features")
+                if not has_text and any(map(_is_whole_recording, parts)):
+                    raise RowError("missing text", f"{name} has no supervision, and so no text")
+        except RowError as error:
+            yield error.at(origin)
+            continue
+        silent += not has_text
+        for cut in parts:
+            own = cut | {"is_padded": "tracks" in entry[1]}
+            yield from ((origin, (one, own)) for one in as_list(cut.get("supervisions") or []))
+    if silent:
+        reading.notes.append(f"{counted(silent, 'window')} without a supervision, left out")
+
+
+def _parts_of(cut: Json, name: str) -> list[tuple[float, Json]]:
+    """Return the cuts that padding or joining has put end to end, each with its offset."""
+    if "tracks" not in cut:
+        return [] if cut.get("type") == "PaddingCut" else [(0.0, cut)]
+    parts = [
+        (number(track.get("offset", 0), "offset") + offset, part)
+        for track in cut["tracks"]
+        for offset, part in _parts_of({"type": track.get("type")} | track["cut"], name)
+    ]
+    parts.sort(key=lambda part: part[0])
+    for (start, part), (following, _) in pairwise(parts):
+        if start + number(part["duration"], "duration") > following + _ROUNDING_SECONDS:
+            raise RowError("unsupported audio", f"{name} is mixed as it loads")
+    return parts
+
+
+def _is_whole_recording(cut: Json) -> bool:
+    whole = number(cut["recording"]["duration"], "duration")
+    return number(cut["duration"], "duration") >= whole - _ROUNDING_SECONDS
+
+
+def _once_each(rows: Rows) -> Rows:
+    """Leave out a supervision's repeats. Each window that it overlaps lists the whole of it."""
+    seen: dict[str, Row] = {}
+    for row in rows:
+        if isinstance(row, Problem) or (first := seen.setdefault(row["id"], row)) is row:
+            yield row
+            continue
+        times = ("offset_seconds", "duration_seconds")
+        is_near = all(abs(row[key] - first[key]) <= _ROUNDING_SECONDS for key in times)
+        if not (is_near and all(row.get(k) == first.get(k) for k in ("audio", "command", "text"))):
+            yield row
 
 
 def _utterance(supervision: Json, cut: Json, reading: Reading) -> Row:
@@ -92,7 +140,14 @@ def _utterance(supervision: Json, cut: Json, reading: Reading) -> Row:
             raise RowError("missing text", f"supervision '{supervision['id']}' has no text")
         speed = _speed(cut["recording"])
         start = number(supervision["start"], "start", signed=True)
-        start = number(round(start + number(cut.get("start", 0), "start"), 6), "start")
+        start = round(start + number(cut.get("start", 0), "start"), 6)
+        duration = number(supervision["duration"], "duration")
+        if cut.get("is_padded"):  # A supervision may have been stretched over the padding.
+            first = number(cut["start"], "start")
+            end = min(start + duration, first + number(cut["duration"], "duration"))
+            if start < 0 or start + duration > number(cut["recording"]["duration"], "duration"):
+                start, duration = max(start, first), end - max(start, first)
+        start = number(0 if -_ROUNDING_SECONDS < start < 0 else start, "start")
         wanted = _channels(cut.get("channel", supervision.get("channel", 0)))
         own = [one for one in _channels(supervision.get("channel", wanted)) if one in wanted]
         return {
@@ -100,7 +155,7 @@ def _utterance(supervision: Json, cut: Json, reading: Reading) -> Row:
             "text": supervision["text"].strip(),
             "speaker": (supervision.get("speaker") or "").strip() or None,
             "speed": speed,
-            **span(start * speed, number(supervision["duration"], "duration") * speed),
+            **span(start * speed, duration * speed),
             **_audio(cut["recording"], own or wanted, reading),
         }
 

@@ -8,6 +8,7 @@ from trainers.corpora.columns import RowMaker, normalize_name
 from trainers.corpora.lhotse import LHOTSE_KEYS, read_lhotse
 from trainers.corpora.records import read_records
 from trainers.corpora.rows import Reading, Rows, each_row
+from trainers.corpora.tars import find_nemo_shards, in_nemo_shards
 from trainers.corpora.utterance import Problem
 
 
@@ -18,7 +19,10 @@ def read_manifest(path: Path, reading: Reading) -> Rows:
     reading.format = reading.format or ("speechbrain" if keyed else _recognise(keys))
     if reading.format == "lhotse":
         return read_lhotse(path, chain(first, records), keys, reading)
-    return each_row(chain(first, records), RowMaker(reading))
+    rows = each_row(chain(first, records), RowMaker(reading))
+    is_tarred = "shard_id" in keys or path.name.startswith("tarred")
+    shards = find_nemo_shards(path, reading) if is_tarred else []
+    return in_nemo_shards(rows, shards) if shards else rows
 
 
 def _recognise(keys: Iterable[str]) -> str:

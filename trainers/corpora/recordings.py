@@ -8,20 +8,23 @@ import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import soundfile
 import soxr
 
 from branchsweep_base.storage import digest
+from trainers.corpora.headers import END_TOLERANCE_SECONDS, find_misstated, find_unreadable
+from trainers.corpora.packs import read_packed
+from trainers.corpora.scratch import Scratch
+from trainers.corpora.transcoding import Undecodable, transcode
 from trainers.corpora.utterance import Recording, RowError, Utterance, counted
 
 MAX_CLIP_SECONDS = 600
 _BLOCK_SECONDS = 10
-# Manifests round their durations, and codecs disagree on a file's length by a frame or two.
-END_TOLERANCE_SECONDS = 0.1
 
 # libsndfile reads what is left of a WAV file that was cut off, and says so only in its log.
 _CUT_OFF = re.compile(r"^data\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -32,6 +35,7 @@ class Header(NamedTuple):
     rate: int
     channels: int
     frames: int
+    is_transcoded: bool = False
 
     @property
     def seconds(self) -> float:
@@ -50,8 +54,10 @@ def _as_row_errors(recording: Recording) -> Iterator[None]:
     except soundfile.LibsndfileError as error:
         reason = error.error_string.rstrip(".")
         raise RowError("unreadable audio", f"{recording}: not readable ({reason})") from error
+    except Undecodable as error:
+        raise RowError("unreadable audio", f"{recording}: {error}") from error
     except OSError as error:
-        raise RowError("unreadable audio", f"{recording}: {error.strerror}") from error
+        raise RowError("unreadable audio", f"{recording}: {error.strerror or error}") from error
 
 
 def _file_of(recording: Recording) -> Path:
@@ -95,19 +101,45 @@ def _command_output(recording: Recording) -> bytes:
     return done.stdout
 
 
+def _content(recording: Recording) -> bytes | None:
+    """Return the encoded audio of a recording that is not a file of its own."""
+    if recording.command:
+        return _command_output(recording)
+    if recording.packed:
+        return read_packed(recording)
+    return None if recording.archive_offset is None else _archive_entry(recording)
+
+
+def _transcoded(content: bytes | Path) -> Scratch | None:
+    """Decode audio in full, if libsndfile cannot read it or would misjudge its length."""
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as source:
+        try:
+            with soundfile.SoundFile(content if isinstance(content, Path) else source) as file:
+                parts = find_misstated(source, file)
+        except soundfile.LibsndfileError:
+            if not (parts := find_unreadable(source)):
+                raise
+        return parts and transcode(*parts)
+
+
+@lru_cache(maxsize=4)  # A long recording is opened again for each of its segments.
+def _transcoded_file(path: Path, size: int, modified: int) -> Scratch | None:
+    return _transcoded(path)
+
+
 @contextmanager
 def open_recording(recording: Recording) -> Iterator[soundfile.SoundFile]:
     with _as_row_errors(recording):
-        source: Path | io.BytesIO
-        if recording.command:
-            source = io.BytesIO(_command_output(recording))
-        elif recording.archive_offset is not None:
-            source = io.BytesIO(_archive_entry(recording))
+        source: Path | BinaryIO
+        if (content := _content(recording)) is not None:
+            source, scratch = io.BytesIO(content), _transcoded(content)
         else:
             source = _file_of(recording)
             if source.suffix.lower() == ".raw":
                 raise RowError("unreadable audio", f"{recording}: raw samples state no rate")
-        file = soundfile.SoundFile(source)
+            status = source.stat()
+            scratch = _transcoded_file(source, status.st_size, status.st_mtime_ns)
+        file = soundfile.SoundFile(scratch.reader() if scratch else source)
     with file:
         cut = None if recording.command else _CUT_OFF.search(file.extra_info)
         if cut and int(cut[1]) < _STREAMED_BYTES:
@@ -120,7 +152,7 @@ def open_recording(recording: Recording) -> Iterator[soundfile.SoundFile]:
 
 def read_header(recording: Recording) -> Header:
     with open_recording(recording) as file:
-        return Header(file.samplerate, file.channels, file.frames)
+        return Header(file.samplerate, file.channels, file.frames, file.format == "W64")
 
 
 def clip_seconds(utterance: Utterance, header: Header, longest: float = MAX_CLIP_SECONDS) -> float:
@@ -196,7 +228,8 @@ def stamp(recording: Recording) -> str:
     with _as_row_errors(recording):
         files = _files_named(recording).values() if recording.command else [_file_of(recording)]
         times = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
-    return digest([str(recording.path), *recording[1:], times], 24)
+    place = recording[1:] if recording.packed else recording[1:-1]
+    return digest([str(recording.path), *place, times], 24)
 
 
 def checksum(recording: Recording) -> str:
@@ -205,7 +238,7 @@ def checksum(recording: Recording) -> str:
         if recording.command:
             sums = {word: checksum(Recording(at)) for word, at in _files_named(recording).items()}
             return digest([sums.get(word, word) for word in recording.command.split()], 16)
-        if recording.archive_offset is not None:
-            return hashlib.sha256(_archive_entry(recording)).hexdigest()[:16]
+        if (content := _content(recording)) is not None:
+            return hashlib.sha256(content).hexdigest()[:16]
         with recording.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:16]

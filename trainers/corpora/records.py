@@ -23,7 +23,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 # Numbers stay as written, so that the transcript 1.50 does not become 1.5.
-_DECODER = json.JSONDecoder(
+DECODER = json.JSONDecoder(
     parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_without_repeats
 )
 _OPENS_A_MAPPING = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{')
@@ -52,7 +52,7 @@ def _checked(origin: str, value: Any) -> tuple[str, dict[str, Any]] | Problem:
 def _lines(path: Path, text: str) -> Records:
     for origin, line in numbered_lines(path, text):
         try:
-            yield _checked(origin, _DECODER.decode(line))
+            yield _checked(origin, DECODER.decode(line))
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", error)
             yield Problem(origin, "malformed row", f"not one JSON object on a line ({reason})")
@@ -77,9 +77,9 @@ def _members(path: Path, text: str, keyed: bool) -> Records:
     try:
         while not text.startswith(closing, at):
             line, counted_to = line + text.count("\n", counted_to, at), at
-            value, at = _DECODER.raw_decode(text, at)
+            value, at = DECODER.raw_decode(text, at)
             if keyed:
-                key, (value, at) = value, _DECODER.raw_decode(text, past(":", at))
+                key, (value, at) = value, DECODER.raw_decode(text, past(":", at))
                 if isinstance(value, dict):
                     value = {name: value[name] for name in value if name.lower() != "id"}
                     value["id"] = key

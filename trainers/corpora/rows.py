@@ -12,7 +12,25 @@ from branchsweep_base.errors import InputError
 from trainers.corpora.source import ReadOptions
 from trainers.corpora.utterance import Problem, RowError
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".aif", ".aiff", ".au", ".m4a")
+AUDIO_SUFFIXES = (
+    ".wav",
+    ".flac",
+    ".mp3",
+    ".ogg",
+    ".opus",
+    ".sph",
+    ".aif",
+    ".aiff",
+    ".au",
+    ".m4a",
+    ".webm",
+    ".aac",
+    ".mp4",
+    ".amr",
+    ".3gp",
+    ".wma",
+    ".caf",
+)
 
 # An `Utterance`'s fields, with `audio` as the corpus wrote it. It may also hold the `split` that
 # the corpus puts it in, and its span as `samples`: (start, stop or None).

@@ -14,9 +14,11 @@ _Format = Literal[
     "librispeech",
     "ljspeech",
     "nemo",
+    "parquet",
     "speechbrain",
     "sphinx",
     "table",
+    "webdataset",
     "word_folders",
 ]
 Format = Annotated[_Format, one_of("format", _Format)]
@@ -54,8 +56,8 @@ class ReadOptions(Record):
     format: Format | None = Field(
         None,
         description="The corpus's format, which by default is recognised: `audio_folder`, "
-        "`common_voice`, `kaldi`, `lhotse`, `librispeech`, `ljspeech`, `nemo`, `speechbrain`, "
-        "`sphinx`, `table` or `word_folders`.",
+        "`common_voice`, `kaldi`, `lhotse`, `librispeech`, `ljspeech`, `nemo`, `parquet`, "
+        "`speechbrain`, `sphinx`, `table`, `webdataset` or `word_folders`.",
     )
     root: UserPath | None = Field(
         None,
@@ -81,7 +83,10 @@ class CorpusSource(ReadOptions):
     taken from `data`.
     """
 
-    path: UserPath = Field(description="The corpus's file or folder.")
+    path: UserPath = Field(
+        description="The corpus's file or folder, or a pattern for its shards such as "
+        "`train-*.parquet` or `shard-{000..127}.tar`."
+    )
     speakers: Annotated[tuple[_Name, ...], BeforeValidator(as_list), Field(min_length=1)] | None = (
         Field(None, description="The speakers to take from the corpus. By default all are taken.")
     )

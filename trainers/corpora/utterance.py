@@ -7,14 +7,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 
+class Packed(NamedTuple):
+    """A member of a tar file or, without a `size`, a cell of a Parquet file."""
+
+    name: str  # Of the member, or the column.
+    start: int  # Its first byte, or its row within the row group.
+    size: int | None = None
+    group: int = 0
+
+
 class Recording(NamedTuple):
-    """Where encoded audio is: a file, an entry of a Kaldi archive, or a command's output."""
+    """Where encoded audio is: a file, a part of an archive or a shard, or a command's output."""
 
     path: Path  # For a command, the folder that it runs in.
     archive_offset: int | None = None
     command: str | None = None
+    packed: Packed | None = None
 
     def __str__(self) -> str:
+        if self.packed:
+            return f"{self.path}:{self.packed.name}"
         if self.command:
             return f"'{self.command}'"
         return str(self.path) + ("" if self.archive_offset is None else f":{self.archive_offset}")
@@ -33,10 +45,11 @@ class Utterance:
     speed: float = 1.0  # The span is in the recording's own time, before this applies.
     archive_offset: int | None = None
     command: str | None = None
+    packed: Packed | None = None
 
     @property
     def recording(self) -> Recording:
-        return Recording(self.audio, self.archive_offset, self.command)
+        return Recording(self.audio, self.archive_offset, self.command, self.packed)
 
     @property
     def excerpt(self) -> tuple[float, float | None, int | None, float]:
@@ -53,7 +66,8 @@ CURES = {
     "command": "If you trust them, set data.allow_commands: true (data inspect: --allow-commands).",
     "unsupported audio": "Save this audio as files, and list those.",
     "missing audio": "If the paths start at another folder, set data.root (data inspect: --root).",
-    "unreadable audio": "Replace the files. WAV, FLAC, MP3, Ogg, Opus and plain SPHERE are read.",
+    "missing member": "Keep all the shards beside their manifest.",
+    "unreadable audio": "Replace the files. WAV, FLAC, MP3, Ogg, M4A, WebM and SPHERE are read.",
     "missing channel": "Channels count from 0. Check data.channel.",
     "span past the end": "Offsets and durations are in seconds.",
     "clip too long": "Cut long recordings into utterances, with offsets or a segments file.",

@@ -43,7 +43,7 @@ def load_cut(data: Dataset, cut: Architecture, device: torch.device) -> Recogniz
     assert data.parent
     model = load_study(data.parent).build(cut, device)
     assert isinstance(model, Recognizer)  # A cut of an encoder without a head is always trained.
-    model.normalizes_text = data.normalize_text
+    model.normalizes_text, model.text_rules = data.normalize_text, data.text
     return model
 
 
@@ -75,7 +75,9 @@ def score_cut(
         first = assess_all(model, part, seconds)
         share = sum(row.seconds for row in part) / sum(row.seconds for row in data.dev)
         taken = time.perf_counter() - started
-        screening = Screening(**dict(_scores(part, first)), share=share, seconds=taken)
+        screening = Screening(
+            **dict(_scores(part, first, model.scores_mixed)), share=share, seconds=taken
+        )
     if job.epochs == SCREENING:
         write_text(folder / _SCREENED, json.dumps(first))
         return Outcome(screening=screening)
@@ -90,10 +92,10 @@ def score_cut(
 
     tests = data.tests if job.purpose in ("confirmation", "ablation") else {}
     splits = {"dev": data.dev} | {f"test/{name}": rows for name, rows in tests.items()}
-    found = score_splits(splits, ["full"], decode)
+    found = score_splits(splits, ["full"], decode, model.scores_mixed)
     write_text(folder / HYPOTHESES, found.hypotheses)
     return Outcome(
-        final=_scores(data.dev, assessed),
+        final=_scores(data.dev, assessed, model.scores_mixed),
         screening=screening,
         scoring_seconds=time.perf_counter() - started,
         tests={name: found.scores[f"test/{name}"]["full"] for name in tests},
@@ -101,7 +103,7 @@ def score_cut(
     )
 
 
-def _scores(rows: Sequence[Example], assessed: Sequence[Assessment]) -> DevScores:
-    rates = score([row.utterance.text for row in rows], [one.hypothesis for one in assessed])
+def _scores(rows: Sequence[Example], assessed: Sequence[Assessment], mixed: bool) -> DevScores:
+    rates = score([row.utterance.text for row in rows], [one.hypothesis for one in assessed], mixed)
     loss = mean_loss(assessed)
     return DevScores(dev={"full": rates}, dev_loss={} if loss is None else {"full": loss})

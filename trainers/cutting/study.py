@@ -29,6 +29,7 @@ from trainers.cutting.weights import fit_repairs
 from trainers.data.dataset import Dataset, Example
 from trainers.data.parallel import Progress
 from trainers.data.splits import take_subset
+from trainers.data.text import TextRules
 from trainers.jobs.parent import PARENT, Parent
 from trainers.models.folder import MODEL_FILES, save_model
 from trainers.models.recognizer import Recognizer
@@ -142,8 +143,11 @@ def _load(folder: Path, identity: str) -> CutSource:
     return CutSource(load_parent(folder), safetensors.torch.load_file(folder / _REPAIRS))
 
 
-def save_cut(study: Path, cut: Architecture, folder: Path, *, normalize_text: bool) -> None:
+def save_cut(
+    study: Path, cut: Architecture, folder: Path, *, normalize_text: bool, rules: TextRules
+) -> None:
     """Write an untrained cut as a model folder."""
     model = load_study(study).build(cut, torch.device("cpu"))
     assert isinstance(model, Recognizer)  # A cut of an encoder without a head is always trained.
+    model.text_rules = rules
     save_model(model, folder, normalize_text=normalize_text)

@@ -59,7 +59,11 @@ def cache_features(
     clips: Sequence[Clip], frontend: Frontend, folder: Path, progress: Progress
 ) -> list[CachedArray | Problem]:
     """Return each clip's features, computing only those that the cache lacks."""
-    keys = [digest([clip.stamp, clip.utterance.excerpt], 24) for clip in clips]
+    # Features of audio that needs transcoding may have been cached from a part of it.
+    keys = [
+        digest([clip.stamp, clip.utterance.excerpt, *["whole"] * clip.header.is_transcoded], 24)
+        for clip in clips
+    ]
     utterances = {key: clip.utterance for key, clip in zip(keys, clips, strict=True)}
     shards = ShardedCache(
         folder, "features", frontend.model_dump(exclude={"normalization"}), utterances

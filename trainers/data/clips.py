@@ -11,6 +11,8 @@ from trainers.corpora.utterance import Problem, Recording, RowError, Utterance, 
 from trainers.data.parallel import Progress, decode_each, in_parallel
 from trainers.data.store import ShardedCache
 
+_HEADERS_VERSION = 2  # The first took a stated length on trust.
+
 
 @dataclass(frozen=True, slots=True)
 class Clip:
@@ -62,7 +64,7 @@ def check_clips(
     if cache_dir is None:
         headers = {key: Header(*facts) for key, facts, _ in read(recordings)}
     else:
-        shards = ShardedCache(cache_dir, "headers", None, recordings)
+        shards = ShardedCache(cache_dir, "headers", _HEADERS_VERSION, recordings)
         if shards.missing:
             with shards.locked():
                 shards.add(read(shards.missing))

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationInfo, model_
 from branchsweep_base.errors import FieldError
 from branchsweep_base.records import Count, Positive, Record, Seed, UserPath, as_list, one_of
 from trainers.corpora.source import CorpusSource, ReadOptions
+from trainers.data.text import TextRules, as_characters, tidy_spaces
 
 _TokenKind = Literal["characters", "words", "sentencepiece"]
 _Algorithm = Literal["unigram", "bpe"]
@@ -153,12 +154,10 @@ class DataConfig(ReadOptions):
     )
     normalize_text: bool = Field(
         True,
-        description="Whether to normalise text, in the same way for training and scoring. Spaces "
-        "are collapsed either way.\n\n"
-        "Text is put in lower case and composed to Unicode NFC. Punctuation and control codes "
-        "become spaces, but an apostrophe inside a word stays, as `'`. Letters, accents, combining "
-        "marks and digits of every script are kept. Numbers are not spelled out.",
+        description="Whether to normalise text by the rules in `text`, in the same way for "
+        "training and scoring. Spaces are collapsed either way.",
     )
+    text: TextRules = Field(TextRules(), description="The rules for normalising and scoring text.")
     tokens: Annotated[TokenConfig, BeforeValidator(_name_kind)] = Field(
         TokenConfig(),
         description="The tokens: `characters`, which is the default, `words`, `sentencepiece` or a "
@@ -185,6 +184,20 @@ class DataConfig(ReadOptions):
         if self.dev and self.dev_fraction != type(self).model_fields["dev_fraction"].default:
             raise FieldError(("dev_fraction",), "has no effect beside data.dev. Keep one of them.")
         return self
+
+    def clean_text(self, text: str) -> str:
+        """Return a transcript as it is trained on and scored."""
+        if not self.normalize_text:
+            return tidy_spaces(text)
+        # A model need not learn spaces that do not count, unless they part its tokens.
+        text = self.text.normalize(text, self.tokens.symbols)
+        return as_characters(text, self.text.is_mixed and self.tokens.kind != "words")
+
+    def with_earlier_text(self, rules: TextRules) -> Self:
+        """Return the section with the normaliser of an earlier run, unless it names one itself."""
+        if self.text.model_fields_set:
+            return self
+        return self.model_copy(update={"text": TextRules(normalizer=rules.normalizer)})
 
     def source(self, corpus: Path | CorpusSource) -> CorpusSource:
         """Return a corpus with its own options, and this section's where it has none."""

@@ -20,6 +20,7 @@ from trainers.data.parallel import Progress
 from trainers.data.selection import Findings, read_clips, select_clips
 from trainers.data.splits import Span, find_shared, speaker_of
 from trainers.data.store import default_cache_dir
+from trainers.data.text import TextRules, as_words
 from trainers.data.tokens import Tokens, outputs_needed
 from trainers.data.vocabulary import check_classes, make_tokens
 from trainers.jobs.recipe import Recipe
@@ -72,17 +73,30 @@ class Dataset:
     # What the kinds of trial add to the fingerprint, such as a teacher's checksum.
     identities: Mapping[str, str] = field(default_factory=dict)
     parent: Path | None = None  # For cuts: the folder of the parent and its study, once made.
+    text: TextRules = field(default_factory=TextRules)
+
+    def count_words(self, examples: Sequence[Example]) -> int:
+        texts = (as_words(row.utterance.text, self.text.is_mixed) for row in examples)
+        return sum(len(text.split()) for text in texts)
 
     def summary(self) -> dict[str, Any]:
         return {
-            "train": _describe(self.train),
-            "dev": _describe(self.dev),
-            "tests": {name: _describe(examples) for name, examples in self.tests.items()},
+            "train": self._describe(self.train),
+            "dev": self._describe(self.dev),
+            "tests": {name: self._describe(examples) for name, examples in self.tests.items()},
             "left_out": len(self.left_out),
             "tokens": len(self.tokens),
             "skipped": len(self.skipped),
             "notes": list(self.notes),
             "cautions": list(self.cautions),
+        }
+
+    def _describe(self, examples: Sequence[Example]) -> dict[str, Any]:
+        return {
+            "utterances": len(examples),
+            "seconds": round(sum(example.seconds for example in examples), 2),
+            "words": self.count_words(examples),
+            "speakers": len({speaker_of(example.utterance) for example in examples} - {None}),
         }
 
     @property
@@ -101,15 +115,6 @@ class Dataset:
 
 def fingerprint_of(examples: Sequence[Example]) -> str:
     return f"{len(examples)} utterances ({digest([row.content for row in examples])})"
-
-
-def _describe(examples: Sequence[Example]) -> dict[str, Any]:
-    return {
-        "utterances": len(examples),
-        "seconds": round(sum(example.seconds for example in examples), 2),
-        "words": sum(len(example.utterance.text.split()) for example in examples),
-        "speakers": len({speaker_of(example.utterance) for example in examples} - {None}),
-    }
 
 
 def prepare_data(
@@ -148,7 +153,10 @@ def prepare_data(
         units = units.model_copy(update={"kind": "words"})
     tokens = given_tokens or make_tokens(units, [row.utterance for row in train], findings.caution)
     spelled = tokens.as_spelled if given_tokens and config.normalize_text else str
-    _report_unseen({"dev": dev, **sets}, lambda word: tokens.can_spell(spelled(word)), findings)
+    mixed = config.text.is_mixed and units.kind != "words"
+    _report_unseen(
+        {"dev": dev, **sets}, lambda word: tokens.can_spell(spelled(word)), mixed, findings
+    )
     fits = partial(_fits, tokens=tokens, recipe=recipe, inputs=inputs)
     if given_tokens:
         train = [_with_text(row, spelled(row.utterance.text), tokens, fits) for row in train]
@@ -175,7 +183,9 @@ def prepare_data(
             train = _add_copies(train, copies, speed, fits, findings)
     tests = {key.removeprefix("test."): examples for key, examples in sets.items()}
     found = findings.problems, findings.notes, findings.cautions
-    return Dataset(train, dev, tests, left_out, tokens, config.normalize_text, *found)
+    return Dataset(
+        train, dev, tests, left_out, tokens, config.normalize_text, *found, text=config.text
+    )
 
 
 def _without_text(utterance: Utterance) -> Utterance:
@@ -302,10 +312,14 @@ def _report_shared(sets: Mapping[str, Sequence[Example]], findings: Findings) ->
 
 
 def _report_unseen(
-    sets: Mapping[str, Sequence[Example]], can_spell: Callable[[str], bool], findings: Findings
+    sets: Mapping[str, Sequence[Example]],
+    can_spell: Callable[[str], bool],
+    mixed: bool,
+    findings: Findings,
 ) -> None:
     for key, examples in sets.items():
-        words = Counter(word for example in examples for word in example.utterance.text.split())
+        texts = (as_words(example.utterance.text, mixed) for example in examples)
+        words = Counter(word for text in texts for word in text.split())
         if unseen := sum(count for word, count in words.items() if not can_spell(word)):
             findings.notes.append(
                 f"The tokens cannot spell {unseen:,} of the {words.total():,} words in "

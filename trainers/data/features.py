@@ -9,6 +9,7 @@ from torchaudio.transforms import MelSpectrogram
 
 from search_space.specs.frontend import (
     Frontend,
+    KaldiFbank,
     LogMel,
     ParakeetLogMel,
     Spectrogram,
@@ -80,3 +81,31 @@ def _parakeet(spec: ParakeetLogMel, samples: Tensor) -> Tensor:
     emphasised = samples - spec.preemphasis * F.pad(samples, (1, 0))[:-1]
     power = _mel_power(emphasised, spec, periodic=False, pad_mode="constant")
     return (power[:-1] + 2**-24).log()
+
+
+@cache
+def kaldi_matrices(spec: KaldiFbank) -> tuple[Tensor, Tensor]:
+    """Return what Kaldi does to a frame (window, window), and its bands (frequencies, bins)."""
+    size, eye = spec.window_samples, torch.eye(spec.window_samples, dtype=torch.float64)
+    previous = eye[:, [0, *range(size - 1)]]  # The first sample is its own.
+    povey = torch.hann_window(size, periodic=False, dtype=torch.float64) ** 0.85
+    shaping = 2**15 * (eye - 1 / size) @ (eye - 0.97 * previous) * povey
+
+    def mel(hz: Tensor) -> Tensor:
+        return 1127 * torch.log1p(hz.double() / 700)
+
+    low, high = mel(torch.tensor([spec.min_hz, spec.max_hz or spec.sample_rate / 2]))
+    step = (high - low) / (spec.bins + 1)
+    centres = low + step * torch.arange(1, spec.bins + 1)
+    places = mel(torch.fft.rfftfreq(spec.fft_samples, 1 / spec.sample_rate))
+    return shaping, (1 - (places[:, None] - centres).abs() / step).clamp(min=0).float()
+
+
+@_features.register
+def _kaldi(spec: KaldiFbank, samples: Tensor) -> Tensor:
+    if len(samples) < spec.window_samples:
+        return samples.new_zeros(0, spec.bins)
+    shaping, bands = kaldi_matrices(spec)
+    frames = samples.unfold(0, spec.window_samples, spec.hop_samples) @ shaping.float()
+    power = torch.fft.rfft(frames, spec.fft_samples).abs().square()
+    return (power @ bands).clamp(min=torch.finfo().eps).log()

@@ -17,9 +17,11 @@ from trainers.corpora.layout import SPLITS, find_parts
 from trainers.corpora.source import CorpusSource
 from trainers.corpora.utterance import CURES, by_kind
 from trainers.data.clips import Clip, check_clips, check_samples, describe_audio
+from trainers.data.config import DataConfig
 from trainers.data.parallel import Progress
 from trainers.data.splits import speaker_of
-from trainers.data.text import clean_text
+from trainers.data.text import TextRules, as_words
+from trainers.data.text_notes import count_tags, describe_text
 from trainers.data.tokens import outputs_needed
 from trainers.jobs.recipe import Recipe
 
@@ -36,17 +38,20 @@ def inspect_corpus(
     columns: Mapping[str, str | None] | None = None,
     allow_commands: bool = False,
     normalize_text: bool = True,
+    text: Mapping[str, Any] | None = None,
     decode: bool = True,
     progress: Progress = lambda done, total: None,
 ) -> dict[str, Any]:
     """Describe one split of a corpus, or by default all of it. Figures leave out the bad rows.
 
-    Without `decode`, only the audio's headers are checked.
+    Without `decode`, only the audio's headers are checked. `text` has the keys of `data.text`.
     """
     if split not in (None, *SPLITS):
         raise InputError(unknown("split", split, SPLITS))
     given = {"path": Path(path), "root": root and Path(root), "columns": columns}
     source = Document("", given | {"format": format, "channel": channel}).validate(CorpusSource)
+    rules = TextRules().changed(**text or {})
+    config = DataConfig(train=(source,), normalize_text=normalize_text, text=rules)
     clips, problems, parts, notes = [], [], [], []
     for name, corpus in _scan_parts(source, split, allow_commands):
         good, bad = check_clips(corpus.utterances, None, progress)
@@ -57,8 +62,10 @@ def inspect_corpus(
         part = {"split": name, "path": str(corpus.path), "format": corpus.format}
         parts.append(part | {"utterances": len(good), "seconds": _seconds(good)})
 
-    texts = [clean_text(clip.utterance.text, normalize_text) for clip in clips]
-    words = Counter(word for text in texts for word in text.split())
+    written = [clip.utterance.text for clip in clips]
+    texts = list(map(config.clean_text, written))
+    words = Counter(word for one in texts for word in as_words(one, rules.is_mixed).split())
+    notes += describe_text(written, rules) if normalize_text else []
     rates = Counter(clip.header.rate for clip in clips)
     channels = Counter(clip.header.channels for clip in clips)
     problems = list(dict.fromkeys(problems)) if len(parts) > 1 else problems
@@ -74,6 +81,7 @@ def inspect_corpus(
         "vocabulary": len(words),
         "characters": "".join(sorted(set("".join(words)))),
         "empty_transcripts": texts.count(""),
+        "tags": dict(count_tags(written).most_common()),
         "too_short": _too_short(clips, texts),
         "parts": parts,
         "notes": [*dict.fromkeys(notes), *describe_audio(clips, [LogMel().sample_rate])],

@@ -9,6 +9,7 @@ from search_space.specs.frontend import Frontend
 from trainers.corpora.formats import Corpus, scan_corpus
 from trainers.corpora.layout import SPLITS, find_parts
 from trainers.corpora.recordings import MAX_CLIP_SECONDS
+from trainers.corpora.shards import is_there
 from trainers.corpora.source import CorpusSource
 from trainers.corpora.utterance import counted, describe_problems
 from trainers.data.clips import Clip, check_clips
@@ -23,7 +24,7 @@ def read_part(
     source: CorpusSource, split: str | None, allow_commands: bool, findings: Findings
 ) -> Corpus:
     """Read `split`. Without one, a divided corpus gives its test part, or failing that its dev."""
-    if not source.path.exists():
+    if not is_there(source.path):
         raise InputError(f"{source.path}: no such file or folder")
     if split and split not in SPLITS:
         raise InputError(unknown("split", split, SPLITS))

@@ -14,7 +14,7 @@ from trainers.data.clips import Clip, check_clips, check_samples
 from trainers.data.config import DataConfig
 from trainers.data.parallel import Progress
 from trainers.data.splits import hold_out, speaker_of, take_subset
-from trainers.data.text import clean_text
+from trainers.data.text_notes import describe_text
 
 # Up to this much audio is decoded before bad rows are refused, so that one report lists them all.
 _DECODED_BEFORE_REFUSING_SECONDS = 2 * 3600
@@ -123,8 +123,11 @@ def _read(
                 f"{corpus.path} repeats ids of another corpus in data.{key}, so its own end "
                 f"in '#{number}'."
             )
+        if config.normalize_text:
+            notes = describe_text([row.text for row in rows], config.text, config.tokens.symbols)
+            findings.notes += [f"data.{key.removesuffix('.test')}: {note}" for note in notes]
         for row in rows:
-            text = clean_text(row.text, config.normalize_text, config.tokens.symbols)
+            text = config.clean_text(row.text)
             utterances.append(replace(row, text=text, id=f"{row.id}#{number}" if clash else row.id))
     return utterances
 

@@ -11,16 +11,26 @@ from torch import Tensor, nn
 from torchaudio.functional import melscale_fbanks
 
 from search_space.modules.context import valid_mask
-from search_space.specs.frontend import Frontend, ParakeetLogMel, Spectrogram, WhisperLogMel
+from search_space.specs.frontend import (
+    Frontend,
+    KaldiFbank,
+    ParakeetLogMel,
+    Spectrogram,
+    WhisperLogMel,
+)
+from trainers.data.features import kaldi_matrices
 
 
 def _stft_kernels(spec: Spectrogram, *, periodic: bool) -> Tensor:
     """Return the Fourier transform as convolution kernels (2 * frequencies, 1, fft_samples)."""
     size, spare = spec.fft_samples, spec.fft_samples - spec.window_samples
     window = torch.hann_window(spec.window_samples, periodic, dtype=torch.float64)
+    return (_waves(size) * F.pad(window, (spare // 2, spare - spare // 2)))[:, None].float()
+
+
+def _waves(size: int) -> Tensor:
     turns = torch.outer(torch.arange(size // 2 + 1), torch.arange(size)).double() / size
-    waves = torch.cat([(2 * math.pi * turns).cos(), (2 * math.pi * turns).sin()])
-    return (waves * F.pad(window, (spare // 2, spare - spare // 2)))[:, None].float()
+    return torch.cat([(2 * math.pi * turns).cos(), (2 * math.pi * turns).sin()])
 
 
 class _Samples(nn.Module):
@@ -95,6 +105,20 @@ class _Parakeet(_LogMel):
         return (power + 2**-24).log(), self.steps(lengths) - 1
 
 
+class _Kaldi(_LogMel):
+    def __init__(self, spec: KaldiFbank) -> None:
+        super().__init__(spec)
+        shaping, self.bands = kaldi_matrices(spec)
+        self.window = spec.window_samples
+        self.waves = (_waves(self.size)[:, : self.window] @ shaping.T)[:, None].float()
+
+    def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        samples = samples.masked_fill(~valid_mask(lengths, samples.shape[1]), 0)
+        power = self.power(F.pad(samples, (0, self.window)))
+        steps = ((lengths - self.window + self.hop).clamp(min=0)) // self.hop
+        return power.clamp(min=torch.finfo().eps).log(), steps
+
+
 def build_frontend(spec: Frontend) -> nn.Module:
     """Build a module from samples (B, N) to unnormalised features (B, T, F), each with lengths."""
     match spec:
@@ -102,6 +126,8 @@ def build_frontend(spec: Frontend) -> nn.Module:
             return _Whisper(spec)
         case ParakeetLogMel():
             return _Parakeet(spec)
+        case KaldiFbank():
+            return _Kaldi(spec)
         case Spectrogram():
             return _LogMel(spec)
     return _Samples()

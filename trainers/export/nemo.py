@@ -39,12 +39,11 @@ def _unsupported_in_layer(layer: Layer, width: int) -> Iterator[str]:
         yield "not a conformer block"
         return
     yield from cut_keys(layer, width).values()
-    if layer.attention == "fastformer":
+    if layer.attention in ("fastformer", "legacy_relative"):
         yield f"{layer.attention} attention"
     if layer.activation != "swish":
         yield f"activation {layer.activation}, not swish"
-    if not layer.macaron:
-        yield "macaron is off"
+    yield from (f"{key} is off" for key in ("macaron", "convolution") if not getattr(layer, key))
     if layer.linear_bias != layer.conv_bias or (layer.linear_bias and not layer.key_bias):
         yield "some biases but not all"
     if layer.hidden_units(width) % width:
@@ -196,7 +195,7 @@ def _training(spec: Architecture, recipe: Recipe) -> Fields:
 
 def _differences(spec: Architecture) -> Iterator[str]:
     subsampling, difference = _STEMS[spec.stem.kind]
-    if difference:
+    if difference and not getattr(spec.stem, "padded", False):
         yield f"NeMo's nearest stem, {subsampling}, {difference}."
     if spec.chunk_frames:
         yield "NeMo's causal stem pads each convolution, where ours delays the input."

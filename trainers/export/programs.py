@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from branchsweep_base.errors import InputError
+from branchsweep_base.outputs import check_new
 from trainers.data.pieces import Pieces
 from trainers.export.graphs import Graph, graphs_of
 from trainers.export.source import ExportSource
-from trainers.export.staging import refuse_existing
 from trainers.models.heads.transducer import MAX_TOKENS_PER_FRAME
 
 FORMAT = 1
@@ -114,7 +114,7 @@ def _file_names(source: ExportSource, out: Path) -> dict[str, str]:
 def check_destination(source: ExportSource, out: Path) -> None:
     """Refuse to overwrite any of the export's files. Call it before tracing, which is slow."""
     for name in _file_names(source, out).values():
-        refuse_existing(out.with_name(name))
+        check_new(out.with_name(name))
 
 
 def write_graphs(source: ExportSource, out: Path, *, onnx: bool) -> list[str]:
@@ -159,6 +159,7 @@ def _settings(
         },
         "tokens": source.recognizer.tokens.symbols if source.recognizer else None,
         "normalize_text": source.recognizer.normalizes_text if source.recognizer else None,
+        "text": source.recognizer.text_rules.model_dump() if source.recognizer else None,
         "sentencepiece": names.get("sentencepiece"),
         "max_tokens_per_frame": MAX_TOKENS_PER_FRAME if "joiner" in graphs else None,
         "architecture": spec.model_dump(mode="json"),

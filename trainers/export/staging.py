@@ -1,17 +1,12 @@
 """Staging an export, so that it appears whole or not at all and overwrites nothing."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from branchsweep_base.errors import InputError
-
-
-def refuse_existing(path: Path, *, folder: bool = False) -> None:
-    if os.path.lexists(path) and not (folder and path.is_dir() and not any(path.iterdir())):
-        raise InputError(f"{path}: already exists. Remove it, or choose another name.")
+from branchsweep_base.outputs import check_new
 
 
 @contextmanager
@@ -27,7 +22,7 @@ def staged(out: Path) -> Iterator[Path]:
         yield Path(folder, out.resolve().name)
         written = sorted(Path(folder).iterdir())
         for path in written:
-            refuse_existing(home / path.name, folder=path.is_dir())
+            check_new(home / path.name, folder=path.is_dir())
         for path in written:
             if (home / path.name).is_dir():  # An empty one, which may be the working folder.
                 for child in path.iterdir():

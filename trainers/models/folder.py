@@ -12,13 +12,14 @@ from torch import nn
 
 from branchsweep_base.errors import InputError
 from branchsweep_base.storage import atomic_write, digest, write_text
-from search_space.specs.files import load_architecture, save_architecture
+from search_space.specs.files import dump_architecture, load_architecture
 from trainers.data.pieces import Pieces
+from trainers.data.text import FIRST_RULES, TextRules
 from trainers.data.tokens import Tokens, Words
 from trainers.models.backbone import Backbone
 from trainers.models.recognizer import Recognizer
 
-FORMAT = 1
+FORMAT = 2  # Format 1 has no `text`, and was scored by the first rules.
 # The last two are only in a model with a head, and one with SentencePiece.
 MODEL_FILES = ("architecture.yaml", "weights.safetensors", "model.json", "tokens.model")
 _RECOGNIZER_PARTS = ("normalizer", "encoder", "head")  # Any other is only for training.
@@ -33,7 +34,7 @@ _SETTINGS: dict[str, type] = {
 
 def save_weights(model: Backbone, folder: Path, parts: Sequence[str] | None = None) -> None:
     """Save a model that still has all its branches, and its architecture."""
-    save_architecture(model.architecture, folder / "architecture.yaml")
+    write_text(folder / "architecture.yaml", dump_architecture(model.architecture))
     weights = {
         name: tensor.cpu().contiguous()
         for name, tensor in model.state_dict().items()
@@ -53,6 +54,7 @@ def save_model(model: Recognizer, folder: Path, *, normalize_text: bool) -> None
     settings = {
         "format": FORMAT,
         "normalize_text": normalize_text,
+        "text": model.text_rules.model_dump(),
         "longest_seconds": model.longest_seconds,
         "token_kind": tokens.kind,
         "whole_symbols": tokens.whole,
@@ -102,6 +104,7 @@ def _load_recognizer(folder: Path) -> Recognizer:
     settings = read_settings(folder)
     model.longest_seconds = settings["longest_seconds"]
     model.normalizes_text = settings["normalize_text"]
+    model.text_rules = settings["text"]
     return model
 
 
@@ -125,7 +128,7 @@ def load_weights(model: nn.Module, folder: Path, parts: Sequence[str]) -> None:
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
-    """Return `model.json`, whose `normalize_text` and `whole_symbols` say how text is scored."""
+    """Return `model.json`, whose `normalize_text`, `text` and `whole_symbols` govern scoring."""
     path = folder / "model.json"
     if not path.is_file():
         if _is_headless(folder):
@@ -139,7 +142,8 @@ def read_settings(folder: Path) -> dict[str, Any]:
         if settings["format"] <= FORMAT:
             checked = {key: kind(settings[key]) for key, kind in _SETTINGS.items()}
             checked["normalize_text"] |= _is_early_import(settings | checked)
-            return settings | checked
+            rules = TextRules(**settings["text"]) if settings["format"] > 1 else FIRST_RULES
+            return settings | checked | {"text": rules}
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path}: damaged ({error}). Copy it again.") from error
     raise InputError(f"{folder}: saved by a newer release. Upgrade Branchsweep.")

@@ -1,6 +1,5 @@
 """Turning another toolkit's model into an architecture file or a model folder."""
 
-import os
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from branchsweep_base.errors import InputError
+from branchsweep_base.outputs import check_new
 from search_space.importers.checkpoints import Checkpoint
 from search_space.importers.encoder import open_config, open_model
 from search_space.importers.foreign import ForeignModel, HeadNotReproducible
@@ -42,8 +42,7 @@ def import_model(source: PathLike, out: PathLike, weights: PathLike | None = Non
     `out` must be new or an empty folder. Nothing is left there on failure.
     """
     out = Path(out)
-    if os.path.lexists(out) and not (out.is_dir() and not any(out.iterdir())):
-        raise InputError(f"{out}: already exists. Remove it, or choose another name.")
+    check_new(out, folder=True)
     if out.suffix not in (".yaml", ".yml"):
         model, checkpoint = open_model(source, weights)
     elif weights is None:

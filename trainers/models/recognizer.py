@@ -17,7 +17,7 @@ from trainers.corpora.audio import Samples, as_samples, read_blocks
 from trainers.corpora.recordings import MAX_CLIP_SECONDS
 from trainers.corpora.utterance import RowError, Utterance
 from trainers.data.features import compute_features
-from trainers.data.text import normalize_text, replace_special_tokens, tidy_spaces
+from trainers.data.text import TextRules, replace_special_tokens, tidy_spaces
 from trainers.data.tokens import Tokens
 from trainers.models.backbone import Backbone
 from trainers.models.heads import build_head
@@ -37,6 +37,7 @@ class Recognizer(Backbone):
 
     longest_seconds = 30.0  # The longest training utterance; a guess for an imported model.
     normalizes_text = True  # Whether text is normalised for scoring, however the model spells.
+    text_rules = TextRules()
 
     def __init__(self, architecture: Architecture, tokens: Tokens, dropout: float = 0.0) -> None:
         if architecture.head is None or architecture.head.tokens != len(tokens):
@@ -66,7 +67,15 @@ class Recognizer(Backbone):
         """Return a reference or a hypothesis in the form in which its errors are counted."""
         if not self.normalizes_text:
             return tidy_spaces(text)
-        return normalize_text(replace_special_tokens(text, self._special_tokens), self.tokens.whole)
+        rules = self.text_rules
+        return rules.normalize(
+            replace_special_tokens(text, self._special_tokens, rules), self.tokens.whole
+        )
+
+    @property
+    def scores_mixed(self) -> bool:
+        """Whether a character of a script without spaces counts as a word. A class never splits."""
+        return self.text_rules.is_mixed and isinstance(self.head, CtcHead)
 
     def as_spelled(self, text: str) -> str:
         """Return scored text as the tokens spell it."""

@@ -29,9 +29,7 @@ class Stream:
         self._normalizer, self._head, self._tokens = normalizer, head, tokens
         self._size, reach = frontend.size, (1, 0, 0)
         if isinstance(frontend, Spectrogram):
-            # A sample more on the left, for pre-emphasis.
-            half = frontend.window_samples // 2
-            reach = frontend.hop_samples, frontend.fft_samples // 2 + 1, half
+            reach = frontend.hop_samples, *frontend.reach
         self._features = SlidingWindow(partial(compute_features, frontend=frontend), *reach)
         self._ids: list[int] = []
         self._state: Tensor | None = None

@@ -13,6 +13,7 @@ from torch import Tensor
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Example
 from trainers.data.splits import speaker_of
+from trainers.data.text import as_characters, as_words
 from trainers.data.tokens import outputs_needed
 from trainers.data.transfer import BatchLoader
 from trainers.jobs.errors import is_out_of_memory
@@ -100,15 +101,21 @@ def mean_loss(assessed: Sequence[Assessment]) -> float | None:
     return loss / tokens if tokens and math.isfinite(loss) else None
 
 
-def score(references: list[str], hypotheses: list[str]) -> Score:
-    """Pool errors over the corpus. CER counts the spaces between words as characters."""
-    return Score(wer=jiwer.wer(references, hypotheses), cer=jiwer.cer(references, hypotheses))
+def score(references: list[str], hypotheses: list[str], mixed: bool = False) -> Score:
+    """Pool errors over the corpus. CER counts spaces, but see `Recognizer.scores_mixed`."""
+    words, characters = (
+        [[split(text, mixed) for text in texts] for texts in (references, hypotheses)]
+        for split in (as_words, as_characters)
+    )
+    return Score(wer=jiwer.wer(words[0], words[1]), cer=jiwer.cer(characters[0], characters[1]))
 
 
-def count_errors(reference: str, hypothesis: str) -> dict[str, Any]:
+def count_errors(reference: str, hypothesis: str, mixed: bool = False) -> dict[str, Any]:
     """Count one utterance's words, characters and errors."""
-    words = jiwer.process_words(reference, hypothesis)
-    chars = jiwer.process_characters(reference, hypothesis)
+    words = jiwer.process_words(as_words(reference, mixed), as_words(hypothesis, mixed))
+    chars = jiwer.process_characters(
+        as_characters(reference, mixed), as_characters(hypothesis, mixed)
+    )
     return {
         "words": words.hits + words.substitutions + words.deletions,
         "substitutions": words.substitutions,

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from branchsweep_base.errors import InputError
+from branchsweep_base.outputs import Kind, check_output
 from branchsweep_base.storage import write_text
 
 HYPOTHESES = "hypotheses.jsonl"
@@ -41,7 +42,7 @@ def add_hypotheses(model: Path, lines: str) -> None:
     write_text(file, kept.decode() + lines)
 
 
-def write_model_hypotheses(model: Path, mode: str, out: Path) -> list[Path]:
+def write_model_hypotheses(model: Path, mode: str, out: Path, *, force: bool = False) -> list[Path]:
     """Write `ref` and `hyp`, as `.text` and `.trn`, in a folder per split. Return the folders."""
     if not (model / HYPOTHESES).is_file():
         raise InputError(f"{model}: has no {HYPOTHESES}, which a finished training leaves")
@@ -49,9 +50,28 @@ def write_model_hypotheses(model: Path, mode: str, out: Path) -> list[Path]:
     for row in map(json.loads, (model / HYPOTHESES).read_bytes().splitlines()):
         if row["mode"] == mode:
             splits[out / quote(row["split"].replace("/", "-", 1), safe="")].append(row)
+    for folder in splits:
+        check_transcripts(folder, force=force)
     for folder, rows in splits.items():
         write_transcripts(rows, folder)
     return list(splits)
+
+
+def check_transcripts(folder: Path, *, force: bool, inputs: Sequence[Path | None] = ()) -> None:
+    """Raise InputError unless `write_transcripts` may write here.
+
+    Its files are plain text, so an earlier output is known by having all four, equally long.
+    """
+    files = [folder / f"{name}.{suffix}" for name in ("ref", "hyp") for suffix in ("text", "trn")]
+    lengths = {file.read_bytes().count(b"\n") if file.is_file() else None for file in files}
+    is_ours = len(lengths) == 1
+    for file in files:
+        check_output(
+            file,
+            Kind("one of four transcripts", () if is_ours else None),
+            force=force,
+            inputs=inputs,
+        )
 
 
 def write_transcripts(rows: Sequence[dict[str, Any]], folder: Path) -> None:

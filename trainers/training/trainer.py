@@ -70,7 +70,7 @@ class Trainer(TrainingLoop[Recognizer, Epoch]):
 
     def _build(self) -> Recognizer:
         model = Recognizer(self.job.architecture, self.data.tokens, self.recipe.dropout)
-        model.normalizes_text = self.data.normalize_text
+        model.normalizes_text, model.text_rules = self.data.normalize_text, self.data.text
         losses = (kind.loss(model, self.job, self.data) for kind in kinds_of(self.recipe).values())
         self._losses.extend(loss for loss in losses if loss is not None)
         if self._losses:  # As parts of the model, they are optimised and checkpointed with it.
@@ -200,7 +200,9 @@ class Trainer(TrainingLoop[Recognizer, Epoch]):
         scores, losses = {}, {}
         for mode in self.job.architecture.modes:
             rows = self._run(assess_all, self.data.dev, mode)
-            scores[mode] = score(references, [row.hypothesis for row in rows])
+            scores[mode] = score(
+                references, [row.hypothesis for row in rows], self.model.scores_mixed
+            )
             if (loss := mean_loss(rows)) is not None:
                 losses[mode] = loss
         return scores, losses
@@ -229,7 +231,7 @@ class Trainer(TrainingLoop[Recognizer, Epoch]):
         job, data, spec = self.job, self.data, self.job.architecture
         tests = data.tests if job.purpose in ("train", "confirmation", "ablation") else {}
         splits = {"dev": data.dev} | {f"test/{name}": rows for name, rows in tests.items()}
-        found = score_splits(splits, spec.modes, self.decode)
+        found = score_splits(splits, spec.modes, self.decode, self.model.scores_mixed)
         if self.processes.is_leader:
             write_text(folder / HYPOTHESES, found.hypotheses)
             save_model(self.model, folder, normalize_text=data.normalize_text)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from branchsweep_base.storage import write_text
 from trainers.analysis.report import ANALYSIS
 from trainers.analysis.run import analyze_finalist
 from trainers.cutting.scoring import score_cut
@@ -81,4 +82,4 @@ def _analyze(model: Recognizer, data: Dataset, folder: Path, control: RunControl
             "`branchsweep analyze` can try again"
         )
     else:
-        analysis.save(folder / ANALYSIS)
+        write_text(folder / ANALYSIS, analysis.as_json())
