@@ -25,6 +25,7 @@ from sweeps.costs.metrics import COSTS
 from sweeps.strategies.strategy import STRATEGIES
 from trainers.corpora.source import Columns, CorpusSource
 from trainers.data.config import DataConfig, TokenConfig
+from trainers.data.text import TextRules
 from trainers.jobs.choices import RecipeChoices
 from trainers.jobs.parent import Parent
 from trainers.jobs.pretraining import Pretraining
@@ -39,6 +40,7 @@ SECTIONS: dict[Model, str] = {
     SweepConfig: "",
     DataConfig: "data",
     Columns: "data.columns",
+    TextRules: "data.text",
     TokenConfig: "data.tokens",
     CorpusSource: "corpus",
     Parent: "parent",
