@@ -8,7 +8,7 @@ from pathlib import Path
 from branchsweep.schemas import SWEEP_SCHEMA
 from branchsweep.starting import choices_around, read_any_architecture
 from branchsweep_base.document import Document
-from branchsweep_base.errors import InputError, warn
+from branchsweep_base.errors import InputError, unknown, warn
 from branchsweep_base.outputs import check_new
 from branchsweep_base.storage import write_text
 from search_space.specs.files import ArchitectureSource
@@ -36,6 +36,8 @@ space:
 <space.width>
 <space.depth>
 <space.frontend>
+<space.chunk_frames>
+<space.left_context_frames>
   stem:
 <space.stem.>
     rate: [4, 8]                # 2, 4, 6 or 8 times fewer frames
@@ -65,9 +67,10 @@ ablation:
 
 """
 _SEARCH = """\
-# wer or cer, against 1 or 2 of gflops, params, memory, rtf and latency_ms
+# wer or cer, against 1 or 2 of gflops, params, memory, rtf, latency_ms and file_mb
 <objectives>
 rtf_device: cpu                 # where rtf is timed, if it is used; or cuda
+# target: {runtime: onnxruntime, precision: int8}   # what rtf and file_mb are then for
 limits:
 <limits.>
 
@@ -127,6 +130,15 @@ _USUAL = {
     "search.# max_time": Choice("2h", "ends with a confirmed front inside this"),
     "train.epochs": Choice("12", ""),
 }
+_SHERPA = Choice("{kind: sherpa}", "the features that sherpa-onnx computes")
+_FITTING = {
+    "sherpa": {"space.frontend": _SHERPA},
+    "sherpa-streaming": {
+        "space.frontend": _SHERPA,
+        "space.chunk_frames": Choice("[4, 8, 16]", "a frame is 40 ms at a stem rate of 4"),
+        "space.left_context_frames": Choice("[32, 64]", "its caches have a fixed size"),
+    },
+}
 _ABSENT = {
     "dev": Choice("dev.jsonl", "default: whole speakers held out of train"),
     "test": Choice("test.jsonl", "never steers the search"),
@@ -140,13 +152,15 @@ def init_sweep(
     parent: str | os.PathLike[str] | None = None,
     from_architecture: ArchitectureSource | None = None,
     ablate: bool = False,
+    for_runtime: str | None = None,
 ) -> Path:
     """Write a commented sweep file that suits the corpus `data` and this machine.
 
     With `parent`, a model folder, it searches that model's cuts. With `from_architecture`, which
     may also be another toolkit's config, it has that model as the baseline, at proxy size where
-    need be, and searches its neighbours or, with `ablate`, removes its parts in turn. An existing
-    file is never replaced.
+    need be, and searches its neighbours or, with `ablate`, removes its parts in turn. With
+    `for_runtime`, `sherpa` or `sherpa-streaming`, every model can be exported to sherpa-onnx. An
+    existing file is never replaced.
     """
     path = Path(path)
     check_new(path)
@@ -154,6 +168,10 @@ def init_sweep(
         raise InputError("give --parent to cut a model's weights, or --from to train fresh ones")
     if ablate and not from_architecture:
         raise InputError("--ablate needs --from, the model whose parts are removed")
+    if for_runtime and for_runtime not in _FITTING:
+        raise InputError(f"--for: {unknown('runtime', for_runtime, _FITTING)}")
+    if for_runtime and (parent or from_architecture):
+        raise InputError("--for writes a space of its own, so it cannot go with --parent or --from")
     own = read_any_architecture(from_architecture) if from_architecture else None
     model = Document(PARENT, {"path": parent}).validate(Parent) if parent else None
     corpus = None
@@ -177,6 +195,12 @@ def init_sweep(
         choices |= advise(corpus, usable_cores(), gpus) if corpus else _USUAL
         middle = _ABLATION if ablate else (_SPACE_AROUND if own else _SPACE) + _SEARCH
         template = _START + middle + _END
+    if for_runtime == "sherpa" and "space.frontend" in choices:  # Keep the advice to normalise.
+        choices["space.frontend"] = _SHERPA._replace(
+            value="{kind: sherpa, normalization: utterance}"
+        )
+    elif for_runtime:
+        choices |= _FITTING[for_runtime]
     if own:
         choices = {key: one for key, one in choices.items() if not key.startswith("space.")}
         choices |= choices_around(own, float(choices["limits.max_gflops"].value), ablate=ablate)

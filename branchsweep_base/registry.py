@@ -10,15 +10,23 @@ Member = TypeVar("Member")
 
 
 class Registry(dict[str, Member]):
-    """A mapping from names to members. `noun` is what messages call a member."""
+    """A mapping from names to members. `noun` is what messages call a member.
 
-    def __init__(self, noun: str, built_in: Mapping[str, Member]) -> None:
-        super().__init__(built_in)
+    A plugin may replace the `replaceable` members, since it may have had their names first.
+    """
+
+    def __init__(
+        self, noun: str, built_in: Mapping[str, Member], replaceable: Mapping[str, Member] = {}
+    ) -> None:
+        self.shipped = {**built_in, **replaceable}
+        super().__init__(self.shipped)
         self.noun, self.built_in = noun, tuple(built_in)
 
     @property
     def from_plugins(self) -> dict[str, Member]:
-        return {name: member for name, member in self.items() if name not in self.built_in}
+        return {
+            name: member for name, member in self.items() if member is not self.shipped.get(name)
+        }
 
     def register(self, name: str, member: Member) -> None:
         """Add a member, or replace a plugin's, since a plugin file may be run more than once."""

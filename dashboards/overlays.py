@@ -31,7 +31,10 @@ def check_comparable(sweeps: dict[str, Results]) -> list[str]:
                 cure = "The first sweep sets the axes, so put it first."
                 raise InputError(f"{name}: has no {cost}. {cure}")
             if own.source != (source := first.scored[0].costs[cost].source):
-                cautions.append(f"{name}'s {cost} is {own.source}, and {leader}'s is {source}.")
+                difference = f"{name}'s {cost} is {own.source}, and {leader}'s is {source}."
+                if results.config.target or first.config.target:
+                    raise InputError(f"{difference} Give both one target, and run them again.")
+                cautions.append(difference)
         if results.learning.learned_nothing:
             cautions.append(f"No model of {name} has learned, so its front is noise.")
         if results.settings.fingerprint != first.settings.fingerprint:

@@ -3,7 +3,12 @@
 from branchsweep_base.errors import InputError
 from dashboards.comparisons import comparison_table
 from dashboards.notices import describe_late_tests, describe_over_limits
-from dashboards.phrases import describe_basis, describe_unconfirmed, rate_with_interval
+from dashboards.phrases import (
+    describe_basis,
+    describe_sources,
+    describe_unconfirmed,
+    rate_with_interval,
+)
 from dashboards.tables import Table, TableFormat, check_format, to_csv, to_text
 from sweeps.results.points import Point
 from sweeps.results.reports import front_columns
@@ -31,7 +36,7 @@ def front_notes(results: Results) -> list[str]:
     lines = [
         f"Basis: {describe_basis(results.front_points)}. Dev steered the choice.",
         f"Costs are for {results.audio_seconds:g} s of audio, with the head.",
-        *(f"{name} is a forecast until the search ends." for name in results.unmeasured),
+        *describe_sources(results),
         *[f"The sweep is {results.status}."] * (results.status != "finished"),
         describe_unconfirmed(results),
     ]

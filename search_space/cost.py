@@ -1,5 +1,6 @@
 """Parameters and FLOPs of a whole architecture, from formulas alone."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -118,4 +119,6 @@ def layer_cost(layer: Layer, frames: int, width: int, chunking: Chunking | None)
         return whole
     chunked = layer.mixing_flops(chunking.pooled(layer.frame_stride).views(frames), width)
     flops = whole.flops - layer.mixing_flops([(frames, frames)], width) + chunked
-    return replace(whole, flops=flops, quadratic_flops=chunked if chunking.left is None else 0)
+    quadratic = chunked if chunking.left is None else 0
+    calls = whole.calls * math.ceil(frames * layer.frame_stride / chunking.size)
+    return replace(whole, flops=flops, quadratic_flops=quadratic, calls=calls)

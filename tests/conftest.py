@@ -41,5 +41,5 @@ def own_plugins():
     for name in list(REGISTRATIONS):
         del BLOCKS[name], REGISTRATIONS[name]
     for table in COSTS, STRATEGIES, TRIAL_KINDS:
-        for name in table.from_plugins:
-            del table[name]
+        table.clear()
+        table.update(table.shipped)

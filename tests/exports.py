@@ -49,7 +49,7 @@ def clips(*seconds):
     return [audio[1000 * n :][: int(16_000 * length)] for n, length in enumerate(seconds)]
 
 
-def saved_model(folder, architecture, tokens=LETTERS, **head):
+def saved_model(folder, architecture, tokens=LETTERS, shake=0.1, **head):
     """Random weights, with outputs that are as decided as a trained model's."""
     torch.manual_seed(0)
     spec = load_architecture(architecture | {"head": {"tokens": len(tokens)} | head})
@@ -57,7 +57,7 @@ def saved_model(folder, architecture, tokens=LETTERS, **head):
     model.normalizer.fit([compute_features(clips(4)[0], spec.frontend).numpy()])
     for name, tensor in model.state_dict().items():
         if not name.startswith("normalizer"):
-            tensor += 0.1 * torch.randn_like(tensor)
+            tensor += shake * torch.randn_like(tensor)
     model.head.output.weight.data *= 4
     save_model(model, folder, normalize_text=True)
     return folder

@@ -6,7 +6,17 @@ from typing import Annotated, Any
 import typer
 
 from branchsweep.cli import reading
-from branchsweep.cli.output import AsJson, duration, out, percent, print_json, progress_bar, table
+from branchsweep.cli.output import (
+    AsJson,
+    Force,
+    duration,
+    err,
+    out,
+    percent,
+    print_json,
+    progress_bar,
+    table,
+)
 from branchsweep_base.errors import InputError
 
 app = typer.Typer(help="Describe or fetch a corpus, or find the cache.", no_args_is_help=True)
@@ -108,6 +118,50 @@ def _print_problems(report: dict[str, Any]) -> None:
         if hidden := lines[_PROBLEMS_SHOWN:]:
             out.print(f"  ... and {len(hidden):,} more, which --json lists.")
         out.print(f"  {kind['cure']}")
+
+
+@app.command()
+def lexicon(
+    corpus: reading.Corpus,
+    path: Annotated[Path, typer.Option("--out", "-o", help="The lexicon to write.")],
+    lm: Annotated[Path | None, typer.Option(help="Also write an ARPA language model.")] = None,
+    order: Annotated[int, typer.Option(help="The language model's longest n-gram.")] = 3,
+    force: Force = False,
+    as_json: AsJson = False,
+    format: reading.Format = None,
+    root: reading.Root = None,
+    audio_column: reading.Column = None,
+    text_column: reading.Column = None,
+    speaker_column: reading.Column = None,
+    allow_commands: reading.AllowCommands = False,
+    skip_bad_rows: reading.SkipBadRows = False,
+    normalize_text: Annotated[bool, typer.Option(help="Take text as a sweep sees it.")] = True,
+    normalizer: reading.Normalizer = None,
+    language: reading.Language = None,
+    keep_tags: reading.KeepTags = False,
+) -> None:
+    """List the words of a corpus's training text, and make a language model of it."""
+    from trainers.words.making import make_lexicon
+
+    report = make_lexicon(
+        reading.source(corpus, format, root, None, audio_column, text_column, speaker_column),
+        path,
+        lm=lm,
+        order=order,
+        normalize_text=normalize_text,
+        text=reading.text_rules(normalizer, language, keep_tags),
+        allow_commands=allow_commands,
+        skip_bad_rows=skip_bad_rows,
+        force=force,
+    )
+    if as_json:
+        return print_json(report)
+    for note in report["notes"]:
+        err.print(note)
+    text = f"{report['words']:,} in {report['sentences']:,} transcript(s)"
+    part = " of the training part" * bool(report["split"])
+    out.print(f"{report['distinct']:,} distinct words, among {text}{part}")
+    return out.print(f"Wrote {path}" + f" and {lm}" * bool(lm))
 
 
 @app.command()

@@ -70,6 +70,19 @@ def describe_rates(score: Mapping[str, Any], head: str) -> str:
     return f"WER {percent(score['wer'])}, CER {percent(score['cer'])}"
 
 
+def describe_difference(found: Mapping[str, Any]) -> str:
+    """Write the `difference` of `evaluate`, in points."""
+    if found["wer_low"] is None:
+        return f"WER {100 * found['wer']:+.1f} points. One utterance gives no interval."
+    rates = (
+        "{} {:+.1f} points ({:+.1f} to {:+.1f})".format(
+            rate.upper(), *(100 * found[rate + end] for end in ("", "_low", "_high"))
+        )
+        for rate in ("wer", "cer")
+    )
+    return f"{', '.join(rates)}, with 95% intervals over {found['units']:,} {found['over']}"
+
+
 def print_device(report: Mapping[str, Any]) -> None:
     """Say what a model runs on, from the fields that `describe_device` gives."""
     gpu = f" ({report['gpu']})" if report["gpu"] else ""

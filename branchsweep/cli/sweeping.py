@@ -48,11 +48,24 @@ def init(
     ablate: Annotated[
         bool, typer.Option("--ablate", help="With --from, write an ablation of its parts instead.")
     ] = False,
+    for_runtime: Annotated[
+        str | None,
+        typer.Option(
+            "--for", metavar="RUNTIME", help="sherpa or sherpa-streaming: every model fits it."
+        ),
+    ] = None,
 ) -> None:
     """Write a commented sweep file that suits your corpus and this machine."""
     from branchsweep.template import init_sweep
 
-    init_sweep(path, data, parent=parent, from_architecture=from_architecture, ablate=ablate)
+    init_sweep(
+        path,
+        data,
+        parent=parent,
+        from_architecture=from_architecture,
+        ablate=ablate,
+        for_runtime=for_runtime,
+    )
     quoted = shlex.quote(str(path))
     out.print(f"Wrote {path}. Edit it, then:")
     out.print(

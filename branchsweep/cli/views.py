@@ -18,6 +18,7 @@ from dashboards.phrases import (
     compare,
     compare_on_test,
     describe_basis,
+    describe_sources,
     describe_unconfirmed,
     describe_verdicts,
     rate_with_interval,
@@ -81,8 +82,9 @@ def print_plan(summary: dict[str, Any], console: Console) -> None:
         ),
         ("Workers", f"{placement['parallel']}, each with {placement['threads']} thread(s){device}"),
         *(("GPU", _gpu_share(one)) for one in placement["devices"]),
-        *[("RTF", f"timed on {summary['rtf_device']}")] * bool(summary["rtf_device"]),
     ]
+    if summary.get("target") or summary["rtf_device"]:
+        rows.append(("RTF", summary.get("target") or f"timed on {summary['rtf_device']}"))
     ablation = summary.get("ablation")
     if ablation or not space["size"]:  # Nothing is drawn.
         rows = [row for row in rows if row[0] != "Space"]
@@ -200,11 +202,8 @@ def print_points(results: Results, points: Sequence[Point], title: str, console:
     test = " Test did not." * bool(points[0].tests)
     error = results.decided_by.upper()
     console.print(f"Dev steered the choice, by {error}, so its figures may be too kind.{test}")
-    for sentence in describe_late_tests(results):
+    for sentence in *describe_late_tests(results), *describe_sources(results):
         console.print(sentence)
-    for name in results.unmeasured:
-        header = results.settings.cost_labels[name].header
-        console.print(f"{header} is a forecast until the search ends.")
 
 
 def print_pick(

@@ -79,7 +79,8 @@ def hover_lines(point: Point, results: Results) -> list[str]:
 def cost_title(results: Results, cost: str) -> str:
     label = results.settings.cost_labels[cost]
     audio = f" on {results.audio_seconds:g} s of audio" * label.grows_with_audio
-    return f"{label.unit}{audio}" + ", forecast" * (cost in results.unmeasured)
+    is_forecast = cost in results.unmeasured or cost in results.settings.profiled
+    return f"{label.unit}{audio}" + ", forecast" * is_forecast
 
 
 def _markers(points: Sequence[Point], axes: _Axes, **style: Any) -> Trace:

@@ -20,6 +20,7 @@ from sweeps.config.objectives import limits_record
 from sweeps.config.resources import Resources
 from sweeps.config.search import Confirm, Search
 from sweeps.config.sweep import SweepConfig
+from sweeps.config.target import TargetSection
 from sweeps.config.tracking import Tracking
 from sweeps.costs.metrics import COSTS
 from sweeps.strategies.strategy import STRATEGIES
@@ -33,7 +34,7 @@ from trainers.jobs.recipe import Recipe, SpecAugment
 
 Model = type[BaseModel]
 
-LIMITS = limits_record(COSTS.built_in)
+LIMITS = limits_record(tuple(COSTS.shipped))
 
 # The name of each record's section. A record that users write needs a line here.
 SECTIONS: dict[Model, str] = {
@@ -45,6 +46,7 @@ SECTIONS: dict[Model, str] = {
     CorpusSource: "corpus",
     Parent: "parent",
     Range: "range",
+    TargetSection: "target",
     LIMITS: "limits",
     Baseline: "baselines",
     Search: "search",
@@ -62,7 +64,7 @@ SECTIONS: dict[Model, str] = {
 
 # The keys whose values name members of a registry, with each built-in member's description.
 NAMED_VALUES = {
-    "objectives": {name: COSTS[name].description for name in COSTS.built_in},
+    "objectives": {name: one.description for name, one in COSTS.shipped.items()},
     "search.strategy": {name: STRATEGIES[name].description for name in STRATEGIES.built_in},
 }
 

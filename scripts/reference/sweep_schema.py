@@ -77,6 +77,8 @@ class SweepBuilder(RecordBuilder):
                 return list_of(one_name([*ERROR_RATES, *NAMED_VALUES[key]], plugins=self.plugins))
             case "limits":
                 return self.limits()
+            case "target.profile":
+                return any_of(TEXT, {"type": "object"}, NULL)
             case "search.strategy":
                 return one_name(NAMED_VALUES[key], plugins=self.plugins)
             case "confirm":

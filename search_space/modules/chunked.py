@@ -1,6 +1,7 @@
 """A streaming encoder's contexts: a whole utterance under a mask, or one chunk with a cache."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -96,3 +97,58 @@ class CachedContext(_ChunkedContext):
         if owner not in self.cache:
             frames = F.pad(frames, (0, 0, kernel - 1, 0))
         return self._extend_cache(owner, frames, kernel - 1), 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TracedContext(_ChunkedContext):
+    """The context of one chunk in an exported graph, whose caches are its inputs and outputs.
+
+    Caches start as zeros, which a mask hides. So every call runs the same operators, and the
+    utterances of a batch may be at different places. Without `past`, it makes the first caches.
+    """
+
+    starts: Tensor  # (B, 1): the first frame's place in each utterance.
+    past: Iterator[Tensor] | None
+    # The next caches in the order of their use, each with whether it grows.
+    future: list[tuple[Tensor, bool]] = field(default_factory=list)
+    _num_keys: list[int] = field(default_factory=list, init=False)  # Of each extension so far.
+
+    def pooled(self, frames: Tensor, valid: Tensor, factor: int) -> Self:
+        return replace(super().pooled(frames, valid, factor), starts=self.starts // factor)
+
+    @property
+    def places(self) -> Tensor:
+        return self.starts + super().places
+
+    def _extend(self, frames: Tensor, keep: int | None) -> Tensor:
+        if keep == 0:
+            return frames
+        # Tracing takes an axis of under 2 to be fixed, so a cache that grows starts with 2.
+        shape = (*frames.shape[:-2], keep or 2, frames.shape[-1])
+        frames = torch.cat([next(self.past) if self.past else frames.new_zeros(shape), frames], -2)
+        self.future.append((frames[..., -keep:, :] if keep else frames, not keep))
+        return frames
+
+    def with_past(self, owner: nn.Module, frames: Tensor) -> Tensor:
+        frames = self._extend(frames, self.chunking.left)
+        self._num_keys.append(frames.shape[-2])
+        return frames
+
+    def attention_penalty(self, like: Tensor) -> Tensor:
+        keys = self._num_keys[-1]
+        offsets = torch.arange(keys, device=like.device) - (keys - self.size)
+        visible = (offsets >= -self.starts) & (offsets < self.valid.sum(dim=1, keepdim=True))
+        return penalty(visible[:, None, None], like)
+
+    def project_offsets(self, projection: nn.Linear) -> Tensor:
+        offsets = torch.arange(self._num_keys[-1] - 1, -self.size, -1, device=self.valid.device)
+        return projection(sinusoids(offsets, projection.in_features))
+
+    def pool(self, owner: nn.Module, scores: Tensor, values: Tensor) -> Tensor:
+        both = self.with_past(owner, torch.cat([scores[..., None], values], dim=-1))
+        return (both[..., :1].mT + self.attention_penalty(both)).softmax(dim=-1) @ both[..., 1:]
+
+    def convolution_input(
+        self, owner: nn.Module, frames: Tensor, kernel: int
+    ) -> tuple[Tensor, int]:
+        return self._extend(frames, kernel - 1), 0

@@ -20,10 +20,10 @@ def valid_mask(lengths: Tensor, size: int) -> Tensor:
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
-    """(N,) -> (N, width), with sines in even channels and cosines in odd ones."""
+    """(..., N) -> (..., N, width), with sines in even channels and cosines in odd ones."""
     channels = torch.arange(0, width, 2, device=positions.device)
-    angles = positions[:, None] * torch.exp(channels * (-math.log(10_000) / width))
-    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
+    angles = positions[..., None] * torch.exp(channels * (-math.log(10_000) / width))
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., :width]
 
 
 def _offset_sinusoids(frames: Tensor) -> Tensor:
@@ -72,6 +72,11 @@ class Context:
     @property
     def size(self) -> int:
         return self.valid.shape[1]
+
+    @property
+    def places(self) -> Tensor:
+        """(T,) or (B, T): each frame's place in its utterance."""
+        return self.start + torch.arange(self.size, device=self.valid.device)
 
     @cached_property
     def shares(self) -> Tensor:

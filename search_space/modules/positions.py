@@ -13,16 +13,14 @@ from search_space.specs import positions
 
 class AddSinusoids(nn.Module):
     def forward(self, frames: Tensor, context: Context) -> Tensor:
-        _, size, width = frames.shape
-        steps = torch.arange(context.start, context.start + size, device=frames.device)
-        return frames + sinusoids(steps, width).to(frames.dtype)
+        return frames + sinusoids(context.places, frames.shape[2]).to(frames.dtype)
 
 
 def _whisper_sinusoids(rows: Tensor, width: int) -> Tensor:
     half = (width + 1) // 2
     channels = torch.arange(half, device=rows.device)
-    angles = rows[:, None] * torch.exp(channels * (-math.log(10_000) / max(1, half - 1)))
-    return torch.cat([angles.sin(), angles.cos()], dim=1)[:, :width]
+    angles = rows[..., None] * torch.exp(channels * (-math.log(10_000) / max(1, half - 1)))
+    return torch.cat([angles.sin(), angles.cos()], dim=-1)[..., :width]
 
 
 class AddTable(nn.Module):
@@ -34,10 +32,9 @@ class AddTable(nn.Module):
         self.table = nn.Parameter(table, requires_grad=False)
 
     def forward(self, frames: Tensor, context: Context) -> Tensor:
-        _, size, width = frames.shape
-        rows, end = context.start + torch.arange(size, device=frames.device), len(self.table)
+        rows, end, width = context.places, len(self.table), frames.shape[2]
         stored, beyond = self.table[rows.clamp(max=end - 1)], _whisper_sinusoids(rows, width)
-        return frames + stored.where(rows[:, None] < end, beyond).to(frames.dtype)
+        return frames + stored.where(rows[..., None] < end, beyond).to(frames.dtype)
 
 
 class AddConvolution(nn.Module):

@@ -27,7 +27,7 @@ def at_lower_rate(
 
 def _group_means(frames: Tensor, factor: int) -> Tensor:
     """(B, T, D) -> (B, T / factor rounded up, D). Zeros fill the last group."""
-    # An exported graph cannot depend on whether there is just one group, so it gets a spare.
-    zeros = factor - 1 + factor * torch.compiler.is_exporting()
+    # A graph for any length cannot depend on whether there is just one group, so it gets a spare.
+    zeros = factor - 1 + factor * isinstance(frames.shape[1], torch.SymInt)
     image = F.pad(frames, (0, 0, 0, zeros))[:, :, None].permute(0, 3, 1, 2)  # Channels last.
     return F.avg_pool2d(image, (factor, 1)).permute(0, 2, 3, 1).squeeze(2)

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from search_space.specs.tally import Tally
+from search_space.specs.tally import Tally, parts_of
 
 Item = TypeVar("Item")
 Fits = Callable[[Tally], bool]
@@ -16,11 +16,7 @@ def in_order(items: Sequence[Item], rng: random.Random | None) -> Sequence[Item]
 
 def bound(pick: Callable[..., Any], tallies: Collection[Tally]) -> Tally:
     """Return the `min` or the `max` of each part of some costs."""
-    return Tally(
-        pick(one.parameters for one in tallies),
-        pick(one.flops for one in tallies),
-        activations=pick(one.activations for one in tallies),
-    )
+    return Tally(*map(pick, zip(*map(parts_of, tallies), strict=True)))
 
 
 class Slot(NamedTuple, Generic[Item]):
@@ -37,7 +33,7 @@ class Slot(NamedTuple, Generic[Item]):
         def fitting(fits: Fits, rng: random.Random | None) -> Iterator[tuple[Item, Tally]]:
             return (option for option in in_order(options, rng) if fits(option[1]))
 
-        tallies = {tally for _, tally in options}
+        tallies = [tally for _, tally in options]
         return Slot(fitting, bound(min, tallies), bound(max, tallies), options)
 
 

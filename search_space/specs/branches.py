@@ -16,7 +16,9 @@ def attention(
 ) -> Tally:
     """Count attention whose heads have `inner` channels together, and score so many offsets."""
     biases = ((2 + key_bias) * inner + width) * bias
-    projections = weights(4 * width * inner, uses=frames, biases=biases)
+    projections = weights(4 * width * inner, uses=frames, biases=biases) + Tally(
+        operators=3, calls=3
+    )
     # Queries against keys, then weights against values.
     products = 2 * 2 * frames * frames * inner
     # The input, queries, keys, values and the joined heads.
@@ -39,6 +41,7 @@ def fastformer(frames: int, width: int, heads: int, *, key_bias: bool, bias: boo
 def summary_mixing(frames: int, width: int, heads: int, *, bias: bool = True) -> Tally:
     """Count summary mixing. The summary's half of the combiner is applied once, to the mean."""
     grouped = weights(width * width // heads, uses=frames, biases=width * bias)
+    grouped += Tally(float_parameters=width * width // heads)
     summary = Tally(flops=2 * frames * width) + linear(1, width, width, bias=False)
     combiner = linear(frames, width, width, bias=bias)
     return norm(frames, width) + grouped * 2 + summary + combiner + kept(5 * frames * width)

@@ -14,9 +14,9 @@ Normalization = Annotated[_Normalization, one_of("normalization", _Normalization
 class Frontend(Record):
     """A front end turns audio into the stem's input: a spectrogram or the waveform.
 
-    Every spectrogram but `kaldi` holds the power in Slaney mel bands of a centred Hann STFT. Only
-    the `wav2vec2` stem reads the waveform, and it reads nothing else. A key that belongs to another
-    kind gives a warning.
+    Every spectrogram but `kaldi` and `sherpa` holds the power in Slaney mel bands of a centred Hann
+    STFT. Only the `wav2vec2` stem reads the waveform, and it reads nothing else. A key that belongs
+    to another kind gives a warning.
     """
 
     is_waveform: ClassVar[bool] = False
@@ -44,6 +44,11 @@ class Frontend(Record):
     def input_seconds(self, seconds: float) -> float:
         """Return the seconds of input that the encoder gets for this much audio, with padding."""
         return seconds
+
+    @property
+    def first_step_samples(self) -> int:
+        """The fewest samples that give a step. Each hop beyond that gives another."""
+        return 1
 
     @property
     def lookahead_seconds(self) -> float:
@@ -91,6 +96,10 @@ class Spectrogram(Frontend):
         return self.fft_samples // 2 + 1, self.window_samples // 2
 
     @property
+    def first_step_samples(self) -> int:
+        return self.fft_samples % 2
+
+    @property
     def lookahead_seconds(self) -> float:
         return max(0, self.window_samples / 2 - self.hop_samples) / self.sample_rate
 
@@ -134,6 +143,10 @@ class ParakeetLogMel(Spectrogram):
         0.97, description="The share of the previous sample that is subtracted from each sample."
     )
 
+    @property
+    def first_step_samples(self) -> int:
+        return self.hop_samples + super().first_step_samples
+
 
 class KaldiFbank(Spectrogram):
     """Kaldi's filter banks, as WeNet takes them: of 16-bit samples, and without dither.
@@ -146,12 +159,52 @@ class KaldiFbank(Spectrogram):
     min_hz: Annotated[float, Field(ge=0)] = 20.0
 
     @property
+    def top_hz(self) -> float:
+        return self.max_hz or self.sample_rate / 2
+
+    @property
+    def full_scale(self) -> int:
+        """What a sample of 1 becomes."""
+        return 2**15
+
+    @property
     def reach(self) -> tuple[int, int]:
         return 0, self.window_samples - 1
 
     @property
+    def first_step_samples(self) -> int:
+        return self.window_samples
+
+    @property
     def lookahead_seconds(self) -> float:
-        return max(0, self.window_samples - self.hop_samples) / self.sample_rate
+        return max(0, self.reach[1] + 1 - self.hop_samples) / self.sample_rate
+
+
+class SherpaFbank(KaldiFbank):
+    """The filter banks that sherpa-onnx computes, which are also Lhotse's.
+
+    They are Kaldi's, of samples between -1 and 1. A frame is centred on its hop, the audio is
+    mirrored at its ends, and by default the bands end 400 Hz below half the sample rate.
+    """
+
+    kind: Literal["sherpa"] = "sherpa"  # type: ignore[assignment]
+
+    @property
+    def top_hz(self) -> float:
+        return self.max_hz or self.sample_rate / 2 - 400
+
+    @property
+    def full_scale(self) -> int:
+        return 1
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        before = max(0, self.window_samples // 2 - self.hop_samples // 2)
+        return before, self.window_samples - 1 - before
+
+    @property
+    def first_step_samples(self) -> int:
+        return self.hop_samples - self.hop_samples // 2
 
 
 class Waveform(Frontend):
@@ -177,6 +230,7 @@ FRONTENDS: dict[str, type[Frontend]] = {
     "parakeet": ParakeetLogMel,
     "waveform": Waveform,
     "kaldi": KaldiFbank,
+    "sherpa": SherpaFbank,
 }
 
 

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from branchsweep_base.errors import FieldError
 from branchsweep_base.records import Count, Positive, Record, one_of
 from search_space.specs import branches
-from search_space.specs.tally import Tally, kept, linear, norm
+from search_space.specs.tally import Tally, kept, linear, norm, table
 
 _HeadKind = Literal["ctc", "attention", "transducer", "classifier"]
 HeadKind = Annotated[_HeadKind, one_of("head", _HeadKind)]
@@ -124,7 +124,8 @@ def _attention(decoder: Decoder, tokens: int, frames: int, encoded: int, steps: 
     products = Tally(flops=2 * 2 * width * (steps * (steps + 1) // 2 + steps * frames))
     feed_forward = branches.feed_forward(steps, width, DECODER_EXPANSION * width)
     layers = (on_tokens + on_frames + products + feed_forward) * decoder.layers
-    embedding = Tally(parameters=tokens * width)
+    embedding = table(tokens * width)
+    layers += Tally(calls=layers.operators * steps)
     return embedding + layers + norm(steps, width) + linear(steps, width, tokens)
 
 
@@ -133,7 +134,7 @@ def _transducer(decoder: Decoder, tokens: int, frames: int, encoded: int, steps:
 
     The joiner runs once for each frame and each token in decoding, and for each pair in training.
     """
-    embeddings = Tally(parameters=decoder.context * tokens * decoder.width)
+    embeddings = table(decoder.context * tokens * decoder.width)
     lattice = kept(frames * steps * (decoder.width + 2 * tokens))
-    joiner = linear(frames + steps - 1, decoder.width, tokens)
+    joiner = linear(frames + steps - 1, decoder.width, tokens) + Tally(calls=frames + steps)
     return embeddings + linear(frames, encoded, decoder.width) + joiner + lattice

@@ -49,7 +49,7 @@ class WhisperPositions(Positions):
     frames: Count = Field(1500, description="The number of rows in the stored table.")
 
     def cost(self, frames: int, width: int, *, causal: bool) -> Tally:
-        return Tally(parameters=self.frames * width)
+        return tally.table(self.frames * width)
 
 
 class ConvolutionalPositions(Positions):
@@ -70,7 +70,7 @@ class ConvolutionalPositions(Positions):
         computed = frames if causal else frames + 1 - self.kernel % 2
         count = self.kernel * width * width // self.groups
         gains = Tally(parameters=self.kernel)
-        convolution = tally.weights(count, uses=computed, biases=width)
+        convolution = tally.weights(count, uses=computed, biases=width, kind="convolution")
         return convolution + gains + tally.kept(2 * frames * width)
 
 

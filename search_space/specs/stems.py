@@ -44,7 +44,7 @@ class Stem(Record):
     takes_waveform: ClassVar[bool] = False
 
     kind: str = Field(description="The kind of stem. A mapping without it is a `conv1d`.")
-    rate: Annotated[int, one_of("rate", _Rate)] = Field(
+    rate: Annotated[_Rate, one_of("rate", _Rate)] = Field(
         4,
         description="The subsampling rate: 2, 4, 6 or 8 steps of 10 ms for each frame. `conv2d` "
         "also has 1, `conv1d_relu` has 1, 2 or 3, and `linear` only 1.",
@@ -117,7 +117,9 @@ class Conv1dStem(Stem):
         for window, inputs, outputs in zip(self.windows, sizes, sizes[1:], strict=False):
             total += tally.kept(length * inputs)
             length = window.output_length(length)
-            total += tally.weights(window.kernel * inputs * outputs, uses=length, biases=outputs)
+            total += tally.weights(
+                window.kernel * inputs * outputs, uses=length, biases=outputs, kind="convolution"
+            )
             total += tally.kept(length * outputs)
         return total
 
@@ -126,7 +128,7 @@ class Conv1dReluStem(Stem):
     """Two unpadded convolutions over time, with ReLU, and a projection: ESPnet's `conv1d2`."""
 
     kind: Literal["conv1d_relu"] = "conv1d_relu"
-    rate: Annotated[int, one_of("rate", _LowRate)] = 2
+    rate: Annotated[_LowRate, one_of("rate", _LowRate)] = 2  # type: ignore[assignment]
 
     @property
     def windows(self) -> tuple[Window, ...]:
@@ -137,7 +139,9 @@ class Conv1dReluStem(Stem):
         for window, inputs in zip(self.windows, (input_size, channels), strict=True):
             total += tally.kept(length * inputs * (window.kernel - 1))
             length = window.output_length(length)
-            total += tally.weights(window.kernel * inputs * channels, uses=length, biases=channels)
+            total += tally.weights(
+                window.kernel * inputs * channels, uses=length, biases=channels, kind="convolution"
+            )
             total += tally.kept(length * channels)
         return total + tally.linear(length, channels, width)
 
@@ -146,7 +150,7 @@ class LinearStem(Stem):
     """A projection of each step and a norm, with no subsampling: ESPnet's `linear`."""
 
     kind: Literal["linear"] = "linear"
-    rate: Annotated[int, one_of("rate", Literal[1])] = 1
+    rate: Annotated[Literal[1], one_of("rate", Literal[1])] = 1  # type: ignore[assignment]
     activation: Annotated[_Activation, one_of("activation", _Activation)] = Field(
         "none", description="What follows the norm: `none`, or `relu` as in ESPnet's Transformer."
     )
@@ -177,10 +181,14 @@ class ImageStem(Stem):
             length, bins = window.output_length(length), window.output_length(bins)
             pixels, area = length * bins, window.kernel**2
             fan_in = area if index == 0 or self.separable else area * channels
-            total += tally.weights(fan_in * channels, uses=pixels, biases=channels)
+            kind: tally.Kind = "depthwise" if fan_in == area else "convolution"
+            total += tally.weights(fan_in * channels, uses=pixels, biases=channels, kind=kind)
             total += tally.kept(pixels * channels)
             if index > 0 and self.separable:
-                total += tally.linear(pixels, channels, channels)
+                total += tally.weights(
+                    channels**2, uses=pixels, biases=channels, kind="convolution"
+                )
+                total += tally.kept(pixels * channels)
         return total + tally.linear(length, bins * channels, width)
 
 
@@ -193,7 +201,7 @@ class Conv2dStem(ImageStem):
     separable: ClassVar[bool] = False
 
     kind: Literal["conv2d"] = "conv2d"
-    rate: Annotated[int, one_of("rate", _FineRate)] = 4
+    rate: Annotated[_FineRate, one_of("rate", _FineRate)] = 4  # type: ignore[assignment]
     padded: bool = Field(
         False,
         exclude_if=lambda padded: not padded,
@@ -286,7 +294,9 @@ class Wav2vec2Stem(Stem):
             total += tally.kept(length * inputs)
             length = window.output_length(length)
             biases = channels * self.conv_bias
-            total += tally.weights(window.kernel * inputs * channels, uses=length, biases=biases)
+            total += tally.weights(
+                window.kernel * inputs * channels, uses=length, biases=biases, kind="convolution"
+            )
             total += tally.kept(length * channels)
             if index == 0 or self.norm == "layer":
                 total += tally.norm(length, channels)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from branchsweep_base.storage import digest
 from sweeps.config.sweep import SweepConfig
 
 
@@ -28,7 +29,11 @@ def fixed_settings(config: SweepConfig, fingerprint: Mapping[str, str]) -> dict[
 def recorded_settings(config: SweepConfig) -> dict[str, Any]:
     """Return the settings that may change, but alter what the results mean."""
     keys = {"space", "objectives", "audio_seconds", "limits"}
-    return config.model_dump(mode="json", include=keys)
+    recorded, target = config.model_dump(mode="json", include=keys), config.target
+    if target:
+        profile = target.profile and digest(target.profile.model_dump(mode="json"))
+        recorded["target"] = target.model_dump() | {"profile": profile}
+    return recorded
 
 
 def list_changes(before: Any, after: Any, path: str = "") -> Iterator[str]:

@@ -35,6 +35,7 @@ from sweeps.config.objectives import (
 from sweeps.config.resources import Resources
 from sweeps.config.search import Confirm, Search
 from sweeps.config.space import SPACE_DESCRIPTION, SpaceSection
+from sweeps.config.target import TargetSection, profile_scope
 from sweeps.config.tracking import Tracking
 from sweeps.costs.model import CostModel
 from trainers.data.config import DataConfig, TokenConfig
@@ -127,7 +128,8 @@ class SweepConfig(Record, HasObjectives):
     )
     rtf_device: DeviceName = Field(
         "auto",
-        description="Where `rtf` is timed: `cpu`, `cuda`, one GPU such as `cuda:1`, or `auto` for "
+        description="Where `rtf` is timed if there is no `target`: `cpu`, `cuda`, "
+        "one GPU such as `cuda:1`, or `auto` for "
         "the training device. Choose the kind of device that will serve the model. `init` writes "
         "`cpu`.\n\n"
         "Nothing is timed while a trial runs. Before the first trial, 16 random architectures are "
@@ -139,6 +141,9 @@ class SweepConfig(Record, HasObjectives):
         "times. With `auto`, a sweep that is resumed on another kind of device warns, keeps its "
         "first forecast, and times all models afresh once it has trained another. After a trial "
         "has started, an edit that would move the timing between a CPU and a GPU is refused.",
+    )
+    target: TargetSection | None = Field(
+        None, description="The runtime, precision and device that will serve the model."
     )
     baselines: Baselines = Field(
         (), description="Presets or architecture files to compare the search with."
@@ -245,11 +250,32 @@ class SweepConfig(Record, HasObjectives):
             warn(f"a baseline's {kind} head gives way to train.head, which is {self.train.head}")
         return self
 
+    @model_validator(mode="after")
+    def _check_target(self) -> Self:
+        if not (target := self.target):
+            return self
+        if self.rtf_device not in ("auto", target.device):
+            message = f"the target's device is {target.device}. Remove this key."
+            raise FieldError(("rtf_device",), message)
+        if target.profile:
+            scope = profile_scope(self.space, self.train, self.audio_seconds)
+            ignored = {"space"} if self.ablation else set()  # Its models are listed, not drawn.
+            was = target.profile.scope
+            if differing := sorted(
+                k for k in {*scope, *was} - ignored if scope.get(k) != was.get(k)
+            ):
+                raise FieldError(
+                    ("target", "profile"),
+                    f"it was made for another {' and '.join(differing)}. Run `branchsweep profile` "
+                    "with this sweep file on the target machine.",
+                )
+        return self
+
     @model_serializer(mode="wrap")
     def _omit_unused_sections(self, serialize: Any) -> dict[str, Any]:
-        """Leave out a search's keys from an ablation, `ablation` from a search, and no `parent`."""
+        """Leave out a search's keys from an ablation, `ablation` from a search, and unset parts."""
         unused: tuple[str, ...] = _SEARCH_KEYS if self.ablation else ("ablation",)
-        unused += () if self.parent else ("parent",)
+        unused += tuple(key for key in ("parent", "target") if not getattr(self, key))
         return {key: value for key, value in serialize(self).items() if key not in unused}
 
     def as_stored(self) -> dict[str, Any]:
@@ -268,10 +294,16 @@ class SweepConfig(Record, HasObjectives):
             raise FieldError(("ablation", *error.path), str(error)) from None
 
     def cost_model(self) -> CostModel:
-        """Return a model of the costs in `objectives` and `limits`, without forecasts yet."""
+        """Return a model of the objectives and the limits, with only a profile's forecast."""
         limits = limits_by_cost(self.limits)
         names = tuple(dict.fromkeys([*self.cost_names, *limits]))
-        return CostModel(limits, self.audio_seconds, names)
+        profile = self.target.profile if self.target and "rtf" in names else None
+        known = {"rtf": profile.weights} if profile else {}
+        return CostModel(limits, self.audio_seconds, names, known, self.target, tuple(known))
+
+    @property
+    def timing_device(self) -> str:
+        return self.target.device if self.target else self.rtf_device
 
     @property
     def heals(self) -> bool:
@@ -358,7 +390,7 @@ def _default_space(document: Document) -> Any:
 
 
 def load_sweep(
-    source: SweepSource, overrides: Sequence[str] = (), *, head: Head | None = None
+    source: SweepSource | Document, overrides: Sequence[str] = (), *, head: Head | None = None
 ) -> SweepConfig:
     """Read a sweep from a file or a mapping, and apply `KEY=VALUE` overrides.
 
@@ -370,7 +402,9 @@ def load_sweep(
             return source
         unset = {"head", "decoder"} - source.train.model_fields_set
         source = source.model_dump(mode="json", exclude={"train": unset})
-    if isinstance(source, Mapping):
+    if isinstance(source, Document):
+        document = source
+    elif isinstance(source, Mapping):
         document = Document("sweep", dict(source))
     else:
         document = Document.read(Path(source))

@@ -4,8 +4,9 @@ Objectives, limits, tables, figures, MLflow and `best` all follow from these dec
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from branchsweep_base.errors import InputError
@@ -13,6 +14,7 @@ from branchsweep_base.records import Frozen
 from branchsweep_base.registry import Registry
 from search_space.specs.architecture import Architecture
 from search_space.specs.tally import Tally
+from trainers.machine.target import Target
 
 if TYPE_CHECKING:
     import torch
@@ -22,6 +24,10 @@ Count = Callable[[Tally], float]
 Measure = Callable[[Sequence[Architecture], float, "torch.device"], Sequence[float]]
 
 COUNTED, FORECAST = "counted", "forecast"
+_EXPORT_SECONDS = 15.0
+# An ONNX file's bytes beside its weights: for the front end, and for each operator in float and in
+# int8. A parameter that stays a float takes 3 more, and a bias goes with a scale and a zero point.
+_GRAPH_BYTES, _OPERATOR_BYTES, _INT8_FLOAT_BYTES = 110_000, (1500, 2000), 5
 _TIMING_PASSES = 15  # What measuring a real-time factor takes, with building the model.
 
 # The other fields of a point's row in JSON and CSV, and the other metrics of its run in MLflow.
@@ -64,6 +70,8 @@ class CostMetric:
     seconds_to_measure: Callable[[float, float], float] = lambda value, seconds: 1.0
     is_whole: bool = False  # Whether its limit is a whole number.
     description: str = ""  # For the reference and the schemas.
+    # For a cost that depends on where the model is served: what it becomes on a target.
+    on_target: "Callable[[CostMetric, Target], CostMetric] | None" = None
 
 
 def _real_time_factors(
@@ -72,6 +80,32 @@ def _real_time_factors(
     from trainers.models.speed import real_time_factors  # Reading results must not import torch.
 
     return real_time_factors(architectures, seconds, device)
+
+
+def _rtf_on(metric: CostMetric, target: Target) -> CostMetric:
+    def measure(
+        specs: Sequence[Architecture], seconds: float, device: "torch.device"
+    ) -> list[float]:
+        from trainers.deployment.timing import real_time_factors
+
+        return real_time_factors(target, specs, seconds, device)
+
+    def seconds_to_measure(rtf: float, seconds: float) -> float:
+        exports = target.runtime == "onnxruntime"
+        return metric.seconds_to_measure(rtf, seconds) + _EXPORT_SECONDS * exports
+
+    return replace(metric, measure=measure, seconds_to_measure=seconds_to_measure)
+
+
+def file_mb(total: Tally, target: Target | None = None) -> float:
+    """Estimate the size of a model's file: its weights, and for onnxruntime its graph."""
+    if target and target.runtime == "torch":
+        return 4 * total.parameters / 1e6
+    is_int8 = target is not None and target.precision == "int8"
+    weights = total.parameters + (
+        _INT8_FLOAT_BYTES * total.float_parameters if is_int8 else 3 * total.parameters
+    )
+    return (weights + _GRAPH_BYTES + _OPERATOR_BYTES[is_int8] * total.operators) / 1e6
 
 
 COSTS = Registry(
@@ -101,8 +135,11 @@ COSTS = Registry(
             CostLabel(unit="real-time factor", header="RTF", is_measured=True),
             measure=_real_time_factors,
             seconds_to_measure=lambda rtf, seconds: _TIMING_PASSES * rtf * seconds,
-            description="The seconds of computing for each second of audio, on one thread of "
-            "`rtf_device`. It is the quickest of 12 passes. A head's decoder is not timed.",
+            description="The seconds of computing for each second of audio, on the `target` or "
+            "else on one thread of `rtf_device`. It is the quickest of 12 passes. "
+            "Without a `target` it is of eager torch, "
+            "and neither the front end nor a head's decoder is timed.",
+            on_target=_rtf_on,
         ),
         "latency_ms": CostMetric(
             CostLabel(unit="ms of latency", header="Latency, ms", format=",g"),
@@ -110,6 +147,16 @@ COSTS = Registry(
             description="How long the model waits for audio, however quickly it computes. A "
             "streaming model waits for one chunk, and 2.5 ms more for the default front end's "
             "window. Any other waits for all of `audio_seconds`.",
+        ),
+    },
+    replaceable={
+        "file_mb": CostMetric(
+            CostLabel(unit="MB of file", header="File, MB", grows_with_audio=False),
+            count=file_mb,
+            on_target=lambda metric, target: replace(metric, count=partial(file_mb, target=target)),
+            description="An estimate of the MB that the exported model takes, at the precision of "
+            "the `target`. Without a target it is of a float ONNX file. A result has it only if it "
+            "is an objective or a limit.",
         ),
     },
 )

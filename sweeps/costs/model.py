@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
 from branchsweep_base.errors import InputError
@@ -10,7 +11,8 @@ from search_space.cost import DEFAULT_SECONDS, cost
 from search_space.specs.architecture import Architecture
 from search_space.specs.tally import Tally
 from sweeps.costs.linear import Weights, fit_weights, predict
-from sweeps.costs.metrics import COSTS, CostLabel, describe_costs, labels_of
+from sweeps.costs.metrics import COSTS, CostLabel, CostMetric, describe_costs, labels_of
+from trainers.machine.target import Target
 
 if TYPE_CHECKING:
     import torch
@@ -30,10 +32,21 @@ class CostModel:
     seconds: float = DEFAULT_SECONDS
     names: tuple[str, ...] = ()
     forecasts: Mapping[str, Weights] = field(default_factory=dict)
+    target: Target | None = None
+    profiled: tuple[str, ...] = ()  # The costs that keep their forecast, and are never measured.
+
+    @cached_property
+    def metrics(self) -> dict[str, CostMetric]:
+        """Its costs, as they are on the target."""
+        plain = {name: COSTS[name] for name in (*COSTS.built_in, *self.names)}
+        return {
+            name: one.on_target(one, self.target) if one.on_target and self.target else one
+            for name, one in plain.items()
+        }
 
     @property
     def measured(self) -> list[str]:
-        return [name for name in self.names if COSTS[name].measure]
+        return [name for name in self.names if COSTS[name].measure and name not in self.profiled]
 
     @property
     def plugin_labels(self) -> dict[str, CostLabel]:
@@ -48,13 +61,14 @@ class CostModel:
     def calibrated(self, architectures: Sequence[Architecture], meter: Meter) -> Self:
         """Fit a forecast of each measured cost to its values on these architectures."""
         totals = [cost(spec, self.seconds).total for spec in architectures]
-        fitted = {name: fit_weights(totals, meter(name, architectures)) for name in self.measured}
-        return replace(self, forecasts=fitted)
+        fit = partial(fit_weights, totals, fine=bool(self.target))
+        lacking = (name for name in self.measured if name not in self.forecasts)
+        fitted = {name: fit(meter(name, architectures)) for name in lacking}
+        return replace(self, forecasts={**self.forecasts, **fitted})
 
     def of_total(self, total: Tally) -> Costs:
         """Return costs that grow with every part of the tally, so a survey can prune by bounds."""
-        names = (*COSTS.built_in, *self.names)
-        counted = {name: count(total) for name in names if (count := COSTS[name].count)}
+        counted = {name: one.count(total) for name, one in self.metrics.items() if one.count}
         return counted | {name: predict(weights, total) for name, weights in self.forecasts.items()}
 
     def of(self, architecture: Architecture) -> Costs:
@@ -84,7 +98,7 @@ class CostModel:
     def measure(
         self, name: str, architectures: Sequence[Architecture], device: "torch.device"
     ) -> list[float]:
-        measure = COSTS[name].measure
+        measure = self.metrics[name].measure
         assert measure, "a counted cost"
         values = list(map(float, measure(architectures, self.seconds, device)))
         if len(values) != len(architectures):

@@ -85,6 +85,7 @@ class StoredConfig(_View, HasObjectives):
     confirm: Confirm = Confirm(seeds=0)
     ablation: StoredAblation | None = None
     parent: StoredParent | None = None
+    target: dict[str, Any] | None = None
 
     def as_sweep(self) -> dict[str, Any]:
         """Return the keys of a sweep file, with any that a release implied and did not store."""
@@ -138,6 +139,7 @@ class Settings(Stored):
     plugin_costs: dict[str, CostLabel] = Field(default_factory=dict)
     trial_kinds: list[str] = Field(default_factory=list)
     rtf_device: str | None = None
+    target: str | None = None  # The source of `rtf`, if the sweep has a target.
     tracking_uri: str | None = None
     # The rest of the plan's summary, which is kept for users' scripts.
     name: str | None = None
@@ -152,10 +154,20 @@ class Settings(Stored):
 
     @property
     def measured_costs(self) -> list[str]:
-        """The costs among the objectives and the limits that are measured."""
+        """The costs among the objectives and the limits that are measured, here or in a profile."""
         used = dict.fromkeys([*self.config.cost_names, *self.config.bounds])
         labels = self.cost_labels
         return [name for name in used if labels[name].is_measured]
+
+    @property
+    def profiled(self) -> dict[str, str]:
+        """The sources of the costs that come from a profile, and so stay forecasts."""
+        has_profile = self.target and (self.config.target or {}).get("profile")
+        return {"rtf": str(self.target)} if has_profile else {}
+
+    def source_of(self, cost: str) -> str:
+        """Say where a measured cost's final figures come from."""
+        return (cost == "rtf" and self.target) or f"measured on {self.measuring_device}"
 
     @property
     def measuring_device(self) -> str:

@@ -37,6 +37,12 @@ def stored_config(results: Results) -> SweepConfig:
         return Document(str(Ledger(results.folder).path), kept).validate(SweepConfig)
 
 
+def has_same_basis(config: SweepConfig, before: Results) -> bool:
+    """Whether costs are stated for the same audio and the same target as in the last run."""
+    target = config.target and config.target.model_dump(mode="json")
+    return (config.audio_seconds, target) == (before.audio_seconds, before.config.target)
+
+
 def with_text_so_far(config: SweepConfig, before: Results | None) -> SweepConfig:
     """Return the sweep with the text normaliser that it began with, unless it names another."""
     if not before:

@@ -75,14 +75,14 @@ def find_machine(config: SweepConfig, jobs: int) -> Machine:
 
 def _timer(config: SweepConfig, gpus: Sequence[Gpu], *, trains_on_gpus: bool) -> Gpu | None:
     """Choose the emptiest GPU that `rtf_device` allows, if it allows any."""
-    name = config.rtf_device
+    name, key = config.timing_device, "target.device" if config.target else "rtf_device"
     if not config.cost_model().measured or name == "cpu" or (name == "auto" and not trains_on_gpus):
         return None
     if name != "auto" or not gpus:
         try:
             gpus = usable_gpus(probe_gpus(name), name, cure="set it to cpu")
         except InputError as error:
-            raise InputError(f"rtf_device: {error}") from None
+            raise InputError(f"{key}: {error}") from None
     return max(gpus, key=lambda gpu: gpu.free_bytes >> 30, default=None)
 
 

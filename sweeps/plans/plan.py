@@ -22,7 +22,9 @@ from trainers.data.dataset import Dataset
 from trainers.data.parallel import Progress
 from trainers.jobs.parent import PARENT
 from trainers.machine.gpus import Gpu
+from trainers.machine.host import cpu_name
 from trainers.machine.threads import using_threads
+from trainers.models.sessions import require_onnx
 from trainers.trials.cuts import ShowProgress
 from trainers.trials.preparation import prepare_training_data
 from trainers.trials.runner import OnEpoch
@@ -66,6 +68,10 @@ class Plan(ABC):
                 "gflops": self.cost_model.of(spec)["gflops"],
             }
         timer = self.timer.label if self.timer else "cpu" if self.cost_model.measured else None
+        if self.config.target:
+            head["target"] = self.config.target.source(
+                self.timer.label if self.timer else cpu_name()
+            )
         return head | {"placement": self.placement.summary(), "rtf_device": timer}
 
     @abstractmethod
@@ -121,6 +127,12 @@ def prepare(
         raise InputError(
             "train.init: a sweep's trials start afresh. It is for `branchsweep train`."
         )
+    if (
+        config.target
+        and config.target.runtime == "onnxruntime"
+        and "rtf" in config.cost_model().measured
+    ):
+        require_onnx("target.runtime: timing onnxruntime")
     machine = find_machine(config, jobs)
     return machine, prepare_training_data(
         config.data, config.train, inputs, progress, config.parent

@@ -25,7 +25,7 @@ from sweeps.costs.linear import fit_weights
 from sweeps.costs.metrics import describe_costs, labels_of
 from sweeps.costs.model import CostModel
 from sweeps.ledger.entries import model_key
-from sweeps.plans.earlier import Inputs
+from sweeps.plans.earlier import Inputs, has_same_basis
 from sweeps.plans.plan import Plan, prepare
 from sweeps.results.results import Results
 from sweeps.schedules.observations import earlier_observations
@@ -43,6 +43,7 @@ from trainers.data.parallel import Progress
 
 _TIMED_ARCHITECTURES = 5
 _CALIBRATION_ARCHITECTURES = 16
+_TARGET_ARCHITECTURES = 24  # A target's forecast has more terms.
 _UNDRAWN_FACTOR = 2  # A space's slowest model may take this much longer than the slowest drawn.
 _QUICK_FACTOR = 1.25
 
@@ -71,7 +72,7 @@ class SearchPlan(Plan):
         return math.prod(map(len, self.config.train.options.values()))
 
     def typical(self, count: int) -> list[Architecture]:
-        return _typical(self.survey, partial(may_draw, self.cost_model, self.pace), count)
+        return draw_typical(self.survey, partial(may_draw, self.cost_model, self.pace), count)
 
     def estimate(self) -> dict[str, Any]:
         config, most, parallel = self.config, self.config.search.max_trials, self.placement.parallel
@@ -123,7 +124,9 @@ class SearchPlan(Plan):
         return SearchSchedule(*given, threaded=True, damage=self.damage)
 
 
-def _typical(survey: SpaceSurvey, admit: Callable[[Tally], bool], count: int) -> list[Architecture]:
+def draw_typical(
+    survey: SpaceSurvey, admit: Callable[[Tally], bool], count: int
+) -> list[Architecture]:
     """Draw random architectures that are admitted, with their heads."""
 
     def draw(rng: random.Random) -> Architecture:
@@ -133,6 +136,13 @@ def _typical(survey: SpaceSurvey, admit: Callable[[Tally], bool], count: int) ->
         return survey.with_head(next(survey.walk(admit, rng)))
 
     return [draw(random.Random(seed)) for seed in range(count)]
+
+
+def survey_space(config: SweepConfig, tokens: int) -> SpaceSurvey:
+    head_for = partial(config.train.head_for, tokens=tokens)
+    if isinstance(config.space, CutSpace):
+        return CutSurvey(config.space, head_for, config.audio_seconds)
+    return survey_of(config.space, head_for, config.audio_seconds)
 
 
 def _find_pace(plan: SearchPlan) -> Pace | None:
@@ -152,7 +162,7 @@ def _find_pace(plan: SearchPlan) -> Pace | None:
     return replace(pace, most_seconds=max(most, _QUICK_FACTOR * quickest))
 
 
-def _check_limits(
+def check_limits(
     config: SweepConfig, survey: SpaceSurvey, cost_model: CostModel, before: Results | None
 ) -> None:
     def least(name: str) -> float:
@@ -205,23 +215,20 @@ def plan_search(
         raise InputError(
             "search.steer_by: the tokens spell no transcript of dev, so it has no loss"
         )
-    head_for = partial(config.train.head_for, tokens=len(data.tokens))
-    survey: SpaceSurvey
-    if isinstance(config.space, CutSpace):
-        survey = CutSurvey(config.space, head_for, config.audio_seconds)
-    else:
-        survey = survey_of(config.space, head_for, config.audio_seconds)
-    cost_model = config.cost_model()
-    _check_limits(config, survey, cost_model, before)
+    survey, cost_model = survey_space(config, len(data.tokens)), config.cost_model()
+    check_limits(config, survey, cost_model, before)
 
     def typical() -> list[Architecture]:
         baselines = map(survey.with_head, config.baseline_architectures())
-        return [*_typical(survey, cost_model.admit, _CALIBRATION_ARCHITECTURES), *baselines]
+        return [*draw_typical(survey, cost_model.admit, _CALIBRATION_ARCHITECTURES), *baselines]
 
     placement = machine.place(data, typical)
     plan = SearchPlan(config, data, cost_model, placement, machine.timer, survey, earlier)
     if cost_model.measured:
-        specs = plan.typical(_CALIBRATION_ARCHITECTURES)
+        specs = plan.typical(_TARGET_ARCHITECTURES if config.target else _CALIBRATION_ARCHITECTURES)
+        if before and config.target and has_same_basis(config, before):  # Exports take minutes.
+            kept = before.measurements.of_costs(cost_model.measured).forecasts
+            cost_model = replace(cost_model, forecasts={**cost_model.forecasts, **kept})
         plan = replace(plan, cost_model=cost_model.calibrated(specs, plan.bench.measure))
-        _check_limits(config, survey, plan.cost_model, before)
+        check_limits(config, survey, plan.cost_model, before)
     return replace(plan, pace=_find_pace(plan)) if _needs_pace(config, before) else plan

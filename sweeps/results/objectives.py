@@ -6,6 +6,7 @@ from dataclasses import replace
 from branchsweep_base.errors import InputError, unknown
 from search_space.specs.files import load_architecture
 from sweeps.config.objectives import ERROR_RATES, put_in_order
+from sweeps.config.target import TargetSection
 from sweeps.costs.metrics import COSTS
 from sweeps.costs.model import CostModel, Costs
 from sweeps.ledger.entries import Entry
@@ -26,8 +27,9 @@ def with_objectives(
     settings = Settings.read(facts)
     names = _read_names(objectives, settings)
     lacking = tuple(name for name in names[1:] if name not in settings.cost_labels)
-    if lacking:  # A plugin's, which the sweep did not count.
-        cost_model = CostModel(seconds=settings.config.audio_seconds, names=lacking)
+    if lacking:  # The sweep counted only the built-in ones and its own.
+        target = (stored := settings.config.target) and TargetSection.model_validate(stored)
+        cost_model = CostModel({}, settings.config.audio_seconds, lacking, target=target or None)
         counted = count_costs(entries, cost_model)
         entries = [
             replace(

@@ -204,14 +204,20 @@ def _errors(repeats: Sequence[Entry], split: str, mode: Any, metric: str) -> tup
 
 
 def make_points(
-    entry: Entry, roster: Roster, measurements: Measurements, added: Mapping[str, AddedCost]
+    entry: Entry,
+    roster: Roster,
+    measurements: Measurements,
+    added: Mapping[str, AddedCost],
+    profiled: Mapping[str, str],
 ) -> list[Point]:
     """Make a point for each mode. Values in `added` take the place of the entry's own."""
     scores: dict[Any, Any] = entry.outcome.scores.dev if entry.has_result else {}
     tested, points = measurements.tested.get(entry.id, {}), []
     for mode, planned in entry.costs.items():
         costs = {
-            name: CostValue(value, FORECAST if name in measurements.forecasts else COUNTED)
+            name: CostValue(
+                value, profiled.get(name, FORECAST) if name in measurements.forecasts else COUNTED
+            )
             for name, value in planned.items()
         }
         for name, cost in added.items():

@@ -133,6 +133,7 @@ class Results(HasObjectives):
         return [
             name
             for name in self.settings.measured_costs
+            if name not in self.settings.profiled
             if trained - (added[name].values.keys() if name in added else set())
         ]
 
@@ -143,7 +144,7 @@ class Results(HasObjectives):
         that the two are never ranked together.
         """
         added = {k: v for k, v in self.measurements.costs.items() if k not in self.unmeasured}
-        return make_points(entry, self.roster, self.measurements, added)
+        return make_points(entry, self.roster, self.measurements, added, self.settings.profiled)
 
     @cached_property
     def points(self) -> list[Point]:

@@ -37,10 +37,11 @@ def measure_costs(results: Results, bench: Bench) -> Measurements:
     trained = {e.architecture_id: e.spec for e in results.entries if e.status == "completed"}
     specs = {key: load_architecture(spec) for key, spec in trained.items()}
     runs = [spec.replace(mode=mode) for spec in specs.values() for mode in spec.modes]
-    source, added = f"measured on {results.settings.measuring_device}", {}
+    added = {}
     for name in results.unmeasured:
         found = iter(bench.measure(name, runs))
         values = {key: {mode: next(found) for mode in spec.modes} for key, spec in specs.items()}
+        source = results.settings.source_of(name)
         added[name] = AddedCost.model_validate({"source": source, "values": values})
     return Measurements(costs=added)
 

@@ -3,11 +3,9 @@
 import json
 import os
 import platform
-import re
 import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +16,12 @@ from branchsweep_base.storage import digest, no_follow_opener, write_text
 from trainers.data.dataset import Dataset, Example
 from trainers.machine.cores import usable_cores
 from trainers.machine.gpus import list_gpus
+from trainers.machine.host import cpu_name
 from trainers.machine.libraries import library_versions
 from trainers.machine.smi import query_driver
 
 ATTEMPTS = "attempts.jsonl"  # In a job's folder: a line for each time that a worker took it up.
 _UTTERANCES = "utterances.json"
-
-
-def _processor() -> str:
-    with suppress(OSError):
-        if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
-            return found[1]
-    return platform.processor() or platform.machine()
 
 
 def describe_run() -> dict[str, Any]:
@@ -40,7 +32,7 @@ def describe_run() -> dict[str, Any]:
         "host": socket.gethostname(),
         "slurm_job": os.environ.get("SLURM_JOB_ID"),
         "system": platform.platform(),
-        "processor": _processor(),
+        "processor": cpu_name(),
         "cores": usable_cores(),
         "memory_bytes": psutil.virtual_memory().total,
         "gpus": [gpu.name for gpu in list_gpus(driver)],
@@ -55,7 +47,7 @@ def record_attempt(folder: Path, device: torch.device) -> None:
         "started": time.time(),
         "host": socket.gethostname(),
         "process": os.getpid(),
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else _processor(),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name(),
         "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,

@@ -120,7 +120,13 @@ def _changes_of_device(stored: SweepConfig, before: Settings, plan: Plan) -> lis
     """
     was, now = before.measuring_device.partition(":")[0], "cuda" if plan.timer else "cpu"
     kept = [name for name in plan.cost_model.measured if name in before.measured_costs]
-    if not kept or was == now or stored.audio_seconds != plan.config.audio_seconds:
+    if (
+        not kept
+        or was == now
+        or stored.audio_seconds != plan.config.audio_seconds
+        or stored.target
+        or plan.config.target
+    ):
         return []
     if stored.rtf_device != plan.config.rtf_device:
         return [f"rtf_device: was timed on {was}, and would now be timed on {now}"]

@@ -9,7 +9,7 @@ from sweeps.config.sweep import SweepConfig
 from sweeps.costs.model import CostModel
 from sweeps.ledger.records import Change, History, Settings, State
 from sweeps.ledger.store import Ledger
-from sweeps.plans.earlier import stored_config
+from sweeps.plans.earlier import has_same_basis, stored_config
 from sweeps.results.objectives import count_costs
 from sweeps.results.results import Results
 
@@ -25,14 +25,14 @@ def restart(
     """Record a further run with all that follows from its changes, in one transaction.
 
     Return the cost model to go on with. A measured cost keeps its first forecast, so that limits
-    admit the same architectures in each run, unless it is now for another length of audio.
+    admit the same architectures in each run, unless it is now for other audio or another target.
     """
-    known, is_same_audio = earlier.measurements, config.audio_seconds == earlier.audio_seconds
-    kept = known.of_costs(cost_model.measured if is_same_audio else ())
+    known, is_same_basis = earlier.measurements, has_same_basis(config, earlier)
+    kept = known.of_costs(cost_model.measured if is_same_basis else ())
     kept = kept.model_copy(update={"forecasts": {**cost_model.forecasts, **kept.forecasts}})
     cost_model = replace(cost_model, forecasts=kept.forecasts)
     is_same_costs = {*earlier.cost_names, *earlier.config.bounds} == set(cost_model.names)
-    costs = {} if is_same_audio and is_same_costs else count_costs(earlier.entries, cost_model)
+    costs = {} if is_same_basis and is_same_costs else count_costs(earlier.entries, cost_model)
     outdated = known.as_facts()
     facts = {key: value for key, value in earlier.facts.items() if key not in outdated}
     for record in settings, state, kept, _history(earlier, config, settings):

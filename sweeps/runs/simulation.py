@@ -57,7 +57,8 @@ def _settings(config: SweepConfig, folder: Path, parallel: int, survey: Survey) 
         {
             "sweep_id": folder.name,
             "created": 1.7e9,
-            "config": config.as_stored(),
+            "config": config.model_dump(mode="json"),
+            "target": config.target and config.target.source("a simulation"),
             "data": {"tests": {name: {} for name in config.data.test}},
             "placement": {"parallel": parallel},
             "space": {"size": survey.size()},
@@ -97,7 +98,8 @@ def simulate_sweep(
     )
     cost_model = config.cost_model()
     # As in a real plan, only a search has forecasts.
-    forecasts = dict.fromkeys(() if config.ablation else cost_model.measured, _FORECAST)
+    measured = () if config.ablation else cost_model.measured
+    forecasts = {**dict.fromkeys(measured, _FORECAST), **cost_model.forecasts}
     cost_model = replace(cost_model, forecasts=forecasts)
     earlier = earlier_observations(config.search.warm_start, config.error_rate)
     schedule: Schedule = SearchSchedule(config, survey, cost_model, earlier, pace)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from sweeps.config.sweep import SweepConfig
-from sweeps.costs.metrics import COSTS
 from sweeps.ledger.entries import Entry
 from sweeps.results.results import Results
 from sweeps.schedules.finalists import finalists, missing_seeds
@@ -22,11 +21,12 @@ class Deadline:
         self._config, self._results, self._left = config, results, seconds_left
         self._total, epochs = config.search.max_time or math.inf, config.train.epochs
         self._full = work_of(epochs, epochs)
-        for name in results.measurements.forecasts:
+        cost_model = config.cost_model()
+        for name in filter(results.measurements.forecasts.__contains__, cost_model.measured):
             kept = (p for p in results.points if p.entry.status in ("completed", "running"))
             values = (point.value(name) for point in kept if not point.entry.is_repeat)
             self._left -= sum(
-                COSTS[name].seconds_to_measure(v, config.audio_seconds) for v in values
+                cost_model.metrics[name].seconds_to_measure(v, config.audio_seconds) for v in values
             )
 
     @cached_property

@@ -168,7 +168,7 @@ def test_a_model_that_cannot_be_given_is_refused_and_nothing_is_written(sweep, t
     for arguments, said in (
         ([sweep, "--model", out, "--scale-to", "30M"], "choose one of"),
         ([sweep, "--depth", 3], "Give --scale-to"),
-        ([sweep, "--model", bare], "not an empty folder"),
+        ([sweep, "--model", bare], "already exists"),
         ([bare, "--model", out], "weights.safetensors is missing"),
         ([bare, "--model", out, "--trial", stopped], "has not run all its epochs"),
     ):

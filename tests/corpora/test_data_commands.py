@@ -26,7 +26,7 @@ def test_inspect_describes_every_part_and_lists_problems(tmp_path):
     write_rows(path, [*rows, {"audio_filepath": "[red]gone.wav", "text": "a"}])
     report = json.loads(run("inspect", tmp_path, "--json"))
     facts = {key: report[key] for key in ("format", "utterances", "seconds", "words", "speakers")}
-    assert facts == {"format": "nemo", "utterances": 15, "seconds": 18, "words": 30, "speakers": 4}
+    assert facts == {"format": "nemo", "utterances": 15, "seconds": 18, "words": 24, "speakers": 4}
     assert [(p["split"], p["utterances"]) for p in report["parts"]] == [("train", 12), ("test", 3)]
     assert report["too_short"][-1] == {
         "rate": 8,

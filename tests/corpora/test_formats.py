@@ -175,7 +175,11 @@ def test_lhotse_cuts_with_their_start_and_speed(tmp_path):
         cut("plain"),
         cut("fast", {"name": "Speed", "kwargs": {"factor": 1.25}}),
         cut("loud", {"name": "Volume", "kwargs": {"factor": 2}}),
-        {"id": "mixed", "type": "MixedCut", "tracks": []},
+        {
+            "id": "mixed",
+            "type": "MixedCut",
+            "tracks": [{"cut": cut(n) | {"duration": 3}} for n in "xy"],
+        },
         cut("odd") | {"supervisions": [3]},
     ]
     path = write_rows(tmp_path / "cuts.jsonl", cuts)

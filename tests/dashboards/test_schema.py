@@ -57,7 +57,7 @@ def test_a_colleagues_older_database_is_refused_and_unchanged(older, folder, tmp
 def test_a_sweeps_own_older_database_is_migrated(older, folder):
     shutil.copy(older, folder / "mlflow.db")
     client = open_client(branchsweep.sync_sweep(folder)["uri"])
-    assert len(client.search_runs([one.experiment_id for one in client.search_experiments()])) == 2
+    assert len(client.search_runs([one.experiment_id for one in client.search_experiments()])) == 3
 
 
 def test_a_newer_database_is_refused_with_the_cure_that_suits_its_owner(older, folder):

@@ -92,7 +92,8 @@ def test_someone_elses_page_is_replaced_by_ours(served):
 def statuses(server, name):
     client = MlflowClient(server)
     found = client.get_experiment_by_name(name)
-    return [run.info.status for run in client.search_runs([found.experiment_id])] if found else []
+    runs = client.search_runs([found.experiment_id]) if found else []
+    return [run.info.status for run in runs if run.data.tags.get("mode") != "cgmlp_only"]
 
 
 def test_training_outlasts_an_outage_and_the_mirror_catches_up(served, tmp_path, monkeypatch):

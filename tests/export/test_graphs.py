@@ -1,7 +1,6 @@
 """The onnx and torch formats. `benchmarks/export_agreement.py` covers every block and stem."""
 
 import json
-import logging
 from functools import partial
 
 import numpy as np
@@ -14,21 +13,21 @@ from hypothesis import strategies as st
 from torch import nn
 
 from branchsweep import InputError, build_encoder, export_model, load_model, register_block
-from search_space.specs.frontend import KaldiFbank, LogMel, ParakeetLogMel, Waveform, WhisperLogMel
+from search_space.specs.frontend import (
+    KaldiFbank,
+    LogMel,
+    ParakeetLogMel,
+    SherpaFbank,
+    Waveform,
+    WhisperLogMel,
+)
 from trainers.data.features import compute_features
 from trainers.export.frontend import build_frontend
 from trainers.export.graphs import graphs_of
 from trainers.export.source import ExportSource
+from trainers.models.exported import ExportedRecognizer
 
 TINY = {"width": 8, "stem": {"kind": "conv1d", "rate": 4}}
-
-
-@pytest.fixture(autouse=True)
-def no_trace_log(monkeypatch):
-    """With pytest's handler on this logger, torch spends much of an export describing it."""
-    log = logging.getLogger("torch.__trace")
-    monkeypatch.setattr(log, "handlers", [])
-    monkeypatch.setattr(log, "addHandler", lambda handler: None)
 
 
 @pytest.mark.parametrize(
@@ -40,6 +39,7 @@ def no_trace_log(monkeypatch):
         WhisperLogMel(padded_seconds=0.7),
         ParakeetLogMel(),
         KaldiFbank(),
+        SherpaFbank(),
         Waveform(),
     ],
 )
@@ -69,6 +69,9 @@ def test_onnxruntime_gives_a_pruned_streaming_transducers_transcripts(tmp_path):
     assert len(set(expected)) > 2
     assert transcriber(utterances) == expected
     assert [transcriber([one])[0] for one in utterances] == expected
+    shipped = ExportedRecognizer(exported.out)
+    assert list(map(shipped.transcribe, utterances)) == expected
+    assert shipped.transcribe(utterances[2], beam=3) == model.transcribe(utterances[2], beam=3)
 
     features = compute_features(utterances[2], model.architecture.frontend)
     ours = model(features[None], torch.tensor([len(features)]))[0].detach()
@@ -88,7 +91,7 @@ def test_onnxruntime_gives_a_pruned_streaming_transducers_transcripts(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ctc", "attention", "classifier"])
-def test_the_other_heads_graphs_give_our_transcripts(kind, tmp_path):
+def test_the_other_heads_graphs_give_our_transcripts(kind, tmp_path, untraced):
     """Tracing is slow, so these graphs run as they are."""
     folder = saved_model(tmp_path, TINY | {"layers": ["cgmlp"]}, kind=kind)
     model, source = load_model(folder), ExportSource.open(folder, (), encoder_only=False)
@@ -102,6 +105,11 @@ def test_the_other_heads_graphs_give_our_transcripts(kind, tmp_path):
     expected = list(map(model.transcribe, utterances))
     assert len(set(expected)) > 1
     assert transcriber(utterances) == expected
+    shipped = ExportedRecognizer(export_model(folder, "onnx", tmp_path / "m.onnx").out)
+    assert list(map(shipped.transcribe, utterances)) == expected
+    if kind != "classifier":
+        long, how = torch.cat(clips(3, 2.5)), {"beam": 2, "window_seconds": 4}
+        assert shipped.transcribe(long, **how) == model.transcribe(long, **how)
 
 
 @torch.no_grad()

@@ -185,6 +185,8 @@ def test_espnet_of_another_size(name, options, tmp_path, write):
 def test_options_and_defaults_are_those_of_espnet(name):
     theirs = dict(inspect.signature(espnet_class(name)).parameters)
     for key, field in ENCODERS[name].model_fields.items():
+        if key == "max_pos_emb_len" and key not in theirs:  # There it is always the default.
+            continue
         default = theirs.pop(key).default
         assert field.default in (default, (default,)), key
     unread = {key for key in theirs if not ENCODERS[name].is_idle(key)}

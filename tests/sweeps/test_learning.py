@@ -118,7 +118,7 @@ def test_a_sweep_that_learned_nothing_says_so_first_and_confirms_nothing(tmp_pat
     mirror = Mirror(uri, results)
     mirror.sync(results)
     (parent,) = MlflowClient(uri).search_runs([mirror.experiment_id], "tags.learned = 'false'")
-    assert parent.data.tags["mlflow.note.content"] == " ".join(report["cautions"])
+    assert all(one in parent.data.tags["mlflow.note.content"] for one in report["cautions"])
 
 
 @pytest.mark.filterwarnings("error::branchsweep_base.errors.InputWarning")

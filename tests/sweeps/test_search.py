@@ -139,7 +139,7 @@ def test_a_second_driver_is_refused_and_readers_see_it_running(tmp_path):
 def test_a_newer_ledger_is_refused(tmp_path):
     simulate(tmp_path, space=SIX)
     sqlite3.connect(tmp_path / "ledger.sqlite").execute(
-        "PRAGMA user_version = 2"
+        "PRAGMA user_version = 99"
     ).connection.close()
     with pytest.raises(InputError, match="Upgrade"):
         load_results(tmp_path)

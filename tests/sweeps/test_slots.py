@@ -180,7 +180,7 @@ def test_the_command_retries_a_failed_trial_and_mlflow_follows(tmp_path, monkeyp
     runs = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
     assert [(run.info.status, run.data.tags.get("error")) for run in runs] == [
         ("FINISHED", None)
-    ] * 2
+    ] * 3  # The parent, the trial, and its point without attention.
 
 
 @pytest.mark.slow

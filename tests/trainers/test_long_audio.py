@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -49,7 +50,7 @@ def test_no_word_is_lost_or_doubled_where_windows_disagree_on_its_place(seed, se
 
     head = CtcHead(Head(tokens=4), 4).requires_grad_(False)
     head.output.weight.copy_(torch.eye(4)), head.output.bias.zero_()
-    windows = WindowDecoder(encode, head, TOKENS, 25, 1, seconds, beam)
+    windows = WindowDecoder(encode, head, partial(head.decode, beam=beam), TOKENS, 25, 1, seconds)
     assert TOKENS.decode(windows(torch.tensor(path).float().split(37))).split() == words
     assert len(heard) > 5 and max(heard) <= round(25 * seconds)
 
@@ -90,7 +91,7 @@ def test_a_stream_of_samples_gives_the_whole_clips_text(model, kind):
     recognizer, samples = Recognizer(spec, TOKENS).eval(), soundfile.read(VOICE, 30_001)[0]
     # Centred scores, or an untrained model would say one thing throughout.
     first = recognizer.head.hidden if kind == "transducer" else recognizer.head.output
-    frames = recognizer._frames(torch.tensor(samples).float()).detach()
+    frames = recognizer.frames_of(torch.tensor(samples).float()).detach()
     first.weight.data /= frames.std(dim=0).mean()
     first.bias.data = -first.weight.data @ frames.mean(dim=0)
     stream = recognizer.stream()

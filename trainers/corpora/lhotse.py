@@ -71,12 +71,14 @@ def _join(recordings: Records, supervisions: Records, where: object, reading: Re
 def _supervisions_of(
     cuts: Records, reading: Reading
 ) -> Iterator[tuple[str, tuple[Json, Json]] | Problem]:
-    silent = 0
+    silent: list[Problem] = []
+    has_any = False
     for entry in cuts:
         if isinstance(entry, Problem):
             yield entry
             continue
         origin, name = entry[0], f"cut '{entry[1].get('id')}'"
+        no_text = RowError("missing text", f"{name} has no supervision, and so no text")
         try:
             with _lhotse_fields():
                 parts = [cut for _, cut in _parts_of(entry[1], name)]
@@ -84,16 +86,19 @@ def _supervisions_of(
                 if not all(cut.get("recording") for cut in parts):
                     raise RowError("missing recording", f"{name} has no audio, at most features")
                 if not has_text and any(map(_is_whole_recording, parts)):
-                    raise RowError("missing text", f"{name} has no supervision, and so no text")
+                    raise no_text
         except RowError as error:
             yield error.at(origin)
             continue
-        silent += not has_text
+        silent += [no_text.at(origin)] * (not has_text)
+        has_any |= has_text
         for cut in parts:
             own = cut | {"is_padded": "tracks" in entry[1]}
             yield from ((origin, (one, own)) for one in as_list(cut.get("supervisions") or []))
-    if silent:
-        reading.notes.append(f"{counted(silent, 'window')} without a supervision, left out")
+    if not has_any:
+        yield from silent
+    elif silent:
+        reading.notes.append(f"{counted(len(silent), 'window')} without a supervision, left out")
 
 
 def _parts_of(cut: Json, name: str) -> list[tuple[float, Json]]:

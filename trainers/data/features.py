@@ -12,6 +12,7 @@ from search_space.specs.frontend import (
     KaldiFbank,
     LogMel,
     ParakeetLogMel,
+    SherpaFbank,
     Spectrogram,
     Waveform,
     WhisperLogMel,
@@ -89,12 +90,12 @@ def kaldi_matrices(spec: KaldiFbank) -> tuple[Tensor, Tensor]:
     size, eye = spec.window_samples, torch.eye(spec.window_samples, dtype=torch.float64)
     previous = eye[:, [0, *range(size - 1)]]  # The first sample is its own.
     povey = torch.hann_window(size, periodic=False, dtype=torch.float64) ** 0.85
-    shaping = 2**15 * (eye - 1 / size) @ (eye - 0.97 * previous) * povey
+    shaping = spec.full_scale * (eye - 1 / size) @ (eye - 0.97 * previous) * povey
 
     def mel(hz: Tensor) -> Tensor:
         return 1127 * torch.log1p(hz.double() / 700)
 
-    low, high = mel(torch.tensor([spec.min_hz, spec.max_hz or spec.sample_rate / 2]))
+    low, high = mel(torch.tensor([spec.min_hz, spec.top_hz]))
     step = (high - low) / (spec.bins + 1)
     centres = low + step * torch.arange(1, spec.bins + 1)
     places = mel(torch.fft.rfftfreq(spec.fft_samples, 1 / spec.sample_rate))
@@ -109,3 +110,19 @@ def _kaldi(spec: KaldiFbank, samples: Tensor) -> Tensor:
     frames = samples.unfold(0, spec.window_samples, spec.hop_samples) @ shaping.float()
     power = torch.fft.rfft(frames, spec.fft_samples).abs().square()
     return (power @ bands).clamp(min=torch.finfo().eps).log()
+
+
+@_features.register
+def _sherpa(spec: SherpaFbank, samples: Tensor) -> Tensor:
+    steps = (len(samples) + spec.hop_samples // 2) // spec.hop_samples
+    if not steps:
+        return samples.new_zeros(0, spec.bins)
+    places = torch.arange((steps - 1) * spec.hop_samples + spec.window_samples) - spec.reach[0]
+    return _kaldi(spec, samples[mirrored(places, torch.tensor(len(samples)))])
+
+
+def mirrored(places: Tensor, lengths: Tensor) -> Tensor:
+    """Map places beyond the audio's ends into it, as Kaldi does: the edge is repeated."""
+    period = 2 * lengths.clamp(min=1)
+    places = places % period
+    return places.minimum(period - 1 - places)

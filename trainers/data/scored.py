@@ -43,6 +43,14 @@ def read_part(
     return corpus
 
 
+def own_part(source: CorpusSource, split: str, allow_commands: bool = False) -> str | None:
+    """Return `split` if the corpus is divided into parts, and None if it is all one."""
+    if not is_there(source.path):
+        return None
+    is_one = None in find_parts(source.path, source.format)
+    return None if is_one and not scan_corpus(source, None, allow_commands).splits else split
+
+
 def refuse_bad_rows(findings: Findings, skip_bad_rows: bool, *, usable: bool) -> None:
     if findings.problems and not (skip_bad_rows and usable):
         hint = "\nMend them, or pass --skip-bad-rows to go on without them." if usable else ""

@@ -15,22 +15,21 @@ from search_space.specs.frontend import (
     Frontend,
     KaldiFbank,
     ParakeetLogMel,
+    SherpaFbank,
     Spectrogram,
     WhisperLogMel,
 )
-from trainers.data.features import kaldi_matrices
+from trainers.data.features import kaldi_matrices, mirrored
 
 
-def _stft_kernels(spec: Spectrogram, *, periodic: bool) -> Tensor:
-    """Return the Fourier transform as convolution kernels (2 * frequencies, 1, fft_samples)."""
-    size, spare = spec.fft_samples, spec.fft_samples - spec.window_samples
-    window = torch.hann_window(spec.window_samples, periodic, dtype=torch.float64)
-    return (_waves(size) * F.pad(window, (spare // 2, spare - spare // 2)))[:, None].float()
+def _waves(size: int, window: Tensor) -> Tensor:
+    """Return the windowed Fourier transform as kernels (2 * frequencies, len(window)).
 
-
-def _waves(size: int) -> Tensor:
-    turns = torch.outer(torch.arange(size // 2 + 1), torch.arange(size)).double() / size
-    return torch.cat([(2 * math.pi * turns).cos(), (2 * math.pi * turns).sin()])
+    A graph computes them, which a runtime does once as it loads. Stored, they would take 1 MB.
+    """
+    rows, columns = (torch.arange(n, device=window.device) for n in (size // 2 + 1, len(window)))
+    angles = (rows[:, None] * columns % size).float() * (2 * math.pi / size)
+    return torch.cat([angles.cos(), angles.sin()]) * window
 
 
 class _Samples(nn.Module):
@@ -39,7 +38,7 @@ class _Samples(nn.Module):
 
 
 class _LogMel(nn.Module):
-    waves: Tensor
+    window: Tensor
     bands: Tensor
 
     def __init__(self, spec: Spectrogram, *, periodic: bool = True) -> None:
@@ -50,7 +49,10 @@ class _LogMel(nn.Module):
         bands = melscale_fbanks(
             self.half_fft + 1, *limits, spec.bins, spec.sample_rate, "slaney", "slaney"
         )
-        self.register_buffer("waves", _stft_kernels(spec, periodic=periodic), persistent=False)
+        window = torch.hann_window(spec.window_samples, periodic)
+        spare = self.size - spec.window_samples
+        window = F.pad(window, (spare // 2, spare - spare // 2))
+        self.register_buffer("window", window, persistent=False)
         self.register_buffer("bands", bands, persistent=False)
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -71,8 +73,11 @@ class _LogMel(nn.Module):
         real = indices < lengths[:, None]
         return samples.gather(1, indices * real).masked_fill(~real, 0)
 
+    def kernels(self) -> Tensor:
+        return _waves(self.size, self.window)
+
     def power(self, padded: Tensor) -> Tensor:
-        squares = F.conv1d(padded[:, None], self.waves, stride=self.hop).mT.square()
+        squares = F.conv1d(padded[:, None], self.kernels()[:, None], stride=self.hop).mT.square()
         return (squares[..., : self.half_fft + 1] + squares[..., self.half_fft + 1 :]) @ self.bands
 
 
@@ -108,15 +113,34 @@ class _Parakeet(_LogMel):
 class _Kaldi(_LogMel):
     def __init__(self, spec: KaldiFbank) -> None:
         super().__init__(spec)
-        shaping, self.bands = kaldi_matrices(spec)
-        self.window = spec.window_samples
-        self.waves = (_waves(self.size)[:, : self.window] @ shaping.T)[:, None].float()
+        self.bands = kaldi_matrices(spec)[1]
+        self.window = spec.full_scale * torch.hann_window(spec.window_samples, False) ** 0.85
+
+    def kernels(self) -> Tensor:
+        """Fold pre-emphasis, and the removal of a frame's mean, into the transform."""
+        waves = super().kernels()
+        as_previous = F.pad(waves[:, 1:], (0, 1)) + F.pad(waves[:, :1], (0, len(self.window) - 1))
+        emphasised = waves - 0.97 * as_previous
+        return emphasised - emphasised.mean(dim=1, keepdim=True)
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         samples = samples.masked_fill(~valid_mask(lengths, samples.shape[1]), 0)
-        power = self.power(F.pad(samples, (0, self.window)))
-        steps = ((lengths - self.window + self.hop).clamp(min=0)) // self.hop
-        return power.clamp(min=torch.finfo().eps).log(), steps
+        steps = ((lengths - len(self.window) + self.hop).clamp(min=0)) // self.hop
+        return self.log_power(F.pad(samples, (0, len(self.window)))), steps
+
+    def log_power(self, padded: Tensor) -> Tensor:
+        return self.power(padded).clamp(min=torch.finfo().eps).log()
+
+
+class _Sherpa(_Kaldi):
+    def __init__(self, spec: SherpaFbank) -> None:
+        super().__init__(spec)
+        self.before = spec.reach[0]
+
+    def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        places = torch.arange(samples.shape[1] + len(self.window), device=samples.device)
+        padded = samples.gather(1, mirrored(places - self.before, lengths[:, None]))
+        return self.log_power(padded), (lengths + self.hop // 2) // self.hop
 
 
 def build_frontend(spec: Frontend) -> nn.Module:
@@ -126,6 +150,8 @@ def build_frontend(spec: Frontend) -> nn.Module:
             return _Whisper(spec)
         case ParakeetLogMel():
             return _Parakeet(spec)
+        case SherpaFbank():
+            return _Sherpa(spec)
         case KaldiFbank():
             return _Kaldi(spec)
         case Spectrogram():

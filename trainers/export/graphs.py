@@ -22,6 +22,7 @@ from trainers.models.heads.ctc import CtcHead
 from trainers.models.heads.transducer import TransducerHead
 
 Tensors = tuple[Tensor, ...]
+Axes = tuple[str | None, ...]  # The names of an input's leading axes. Those with a name are free.
 _SPARE_FRAMES = 5  # Any stem still gives two frames from this many strides.
 
 
@@ -30,7 +31,7 @@ class Graph:
     """A module to trace. `example(batch, frames)` makes inputs of about that many frames."""
 
     module: nn.Module
-    inputs: dict[str, tuple[str, ...]]  # The names of each input's leading axes, which are free.
+    inputs: dict[str, Axes]
     outputs: tuple[str, ...]
     example: Callable[[int, int], Tensors]
 
@@ -46,7 +47,7 @@ def _trim(outputs: Tensor, lengths: Tensor) -> Tensors:
     return outputs.index_select(1, torch.arange(lengths.max().item())), lengths
 
 
-class _FromFeatures(nn.Module):
+class FromFeatures(nn.Module):
     """The normaliser and the encoder alone, so that no other weights are stored."""
 
     def __init__(self, model: Backbone) -> None:
@@ -54,9 +55,13 @@ class _FromFeatures(nn.Module):
         self.normalizer, self.encoder = model.normalizer, model.encoder
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensors:
+        return _trim(*self.padded(features, lengths))
+
+    def padded(self, features: Tensor, lengths: Tensor) -> Tensors:
+        """Return the frames, with a few spare ones at their end, and their lengths."""
         features = features[..., None] if features.dim() == 2 else features
         padded = _pad_to_frames(features, lengths, self.encoder.architecture.stride)
-        return _trim(*self.encode(padded, lengths))
+        return self.encode(padded, lengths)
 
     def encode(self, features: Tensor, lengths: Tensor) -> Tensors:
         return self.encoder(self.normalizer(features, lengths), lengths)
@@ -68,8 +73,8 @@ class _FromAudio(nn.Module):
         spec = model.architecture
         self.stride = spec.frame_samples
         self.min_size = round(spec.frontend.input_seconds(0) * spec.frontend.sample_rate)
-        self.frontend, self.model = build_frontend(spec.frontend), _FromFeatures(model)
-        self.head = _ctc_layer(head) if isinstance(head, CtcHead) else head
+        self.frontend, self.model = build_frontend(spec.frontend), FromFeatures(model)
+        self.head = ctc_layer(head) if isinstance(head, CtcHead) else head
 
     def forward(self, samples: Tensor, lengths: Tensor) -> Tensors:
         padded = _pad_to_frames(samples, lengths, self.stride, self.min_size)
@@ -79,7 +84,8 @@ class _FromAudio(nn.Module):
         return _trim(*encoded)
 
 
-def _ctc_layer(head: CtcHead) -> CtcHead:
+def ctc_layer(head: CtcHead) -> CtcHead:
+    """Return a head's CTC layer alone, so that no other weights are stored."""
     with torch.device("meta"):
         alone = CtcHead(head.spec, head.output.in_features)
     alone.output = head.output
@@ -107,13 +113,13 @@ class _Decoder(nn.Module):
         return (logits[:, -1 - _SPARE_FRAMES].log_softmax(dim=-1),)
 
 
-def _random_inputs(batch: int, size: int, *rest: int) -> Tensors:
+def random_inputs(batch: int, size: int, *rest: int) -> Tensors:
     """Return random inputs, and lengths that decrease from `size`."""
     values = torch.randn(batch, size, *rest, generator=torch.Generator().manual_seed(size))
     return values, size - torch.arange(batch) * size // (batch + 1)
 
 
-def _ids(head: Head, batch: int, size: int) -> Tensor:
+def some_ids(head: Head, batch: int, size: int) -> Tensor:
     return torch.arange(batch * size).view(batch, size) % head.tokens
 
 
@@ -124,19 +130,23 @@ def graphs_of(source: ExportSource) -> dict[str, Graph]:
     if source.encoder_only:
         bins = () if spec.stem.takes_waveform else (spec.frontend.size,)
         main = Graph(
-            _FromFeatures(model),
+            FromFeatures(model),
             {"features": ("batch", "steps"), "lengths": ("batch",)},
             encoded,
-            lambda batch, frames: _random_inputs(batch, frames * spec.stride + 1, *bins),
+            lambda batch, frames: random_inputs(batch, frames * spec.stride + 1, *bins),
         )
     else:
         main = Graph(
             _FromAudio(model, head),
             {"samples": ("batch", "samples"), "lengths": ("batch",)},
             ("log_probs", "log_prob_lengths", *encoded) if head else encoded,
-            lambda batch, frames: _random_inputs(batch, frames * spec.frame_samples + 7),
+            lambda batch, frames: random_inputs(batch, frames * spec.frame_samples + 7),
         )
-    graphs = {"model": main}
+    return {"model": main} | decoder_graphs(head, spec.width)
+
+
+def decoder_graphs(head: AnyHead | None, width: int) -> dict[str, Graph]:
+    graphs = {}
     if isinstance(head, TransducerHead):
         context = head.decoder.context
         graphs["joiner"] = Graph(
@@ -144,8 +154,8 @@ def graphs_of(source: ExportSource) -> dict[str, Graph]:
             {"frame": ("batch",), "tokens": ("batch",)},
             ("log_probs",),
             lambda batch, _: (
-                _random_inputs(batch, spec.width)[0],
-                _ids(head.spec, batch, context),
+                random_inputs(batch, width)[0],
+                some_ids(head.spec, batch, context),
             ),
         )
     if isinstance(head, AttentionHead):
@@ -154,8 +164,8 @@ def graphs_of(source: ExportSource) -> dict[str, Graph]:
             {"frames": ("batch", "time"), "frame_lengths": ("batch",), "tokens": ("batch", "said")},
             ("log_probs",),
             lambda batch, size: (
-                *_random_inputs(batch, size, spec.width),
-                _ids(head.spec, batch, 1 + size // 4),
+                *random_inputs(batch, size, width),
+                some_ids(head.spec, batch, 1 + size // 4),
             ),
         )
     return graphs

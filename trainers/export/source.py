@@ -4,6 +4,7 @@ import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -29,6 +30,7 @@ class Exported:
     notes: tuple[str, ...]
     model_uri: str | None = None  # These two are of a registered model.
     registry: str | None = None
+    scores: dict[str, Any] | None = None  # With a corpus.
 
 
 @dataclass(frozen=True)

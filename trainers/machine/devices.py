@@ -12,6 +12,7 @@ import torch
 from branchsweep_base.errors import InputError
 from trainers.machine.device_names import gpu_index, read_device_name
 from trainers.machine.gpus import Gpu, list_gpus, named_gpus, usable_gpus, with_result
+from trainers.machine.host import cpu_name
 from trainers.machine.kernel import describe_gpu, run_kernel
 from trainers.machine.launch import current_launch, too_few_gpus
 from trainers.machine.smi import Driver, query_driver
@@ -75,6 +76,10 @@ def describe_device(device: torch.device) -> dict[str, Any]:
     """Return the fields with which a report says what it is running on."""
     gpu = torch.cuda.get_device_name(device) if device.type == "cuda" else None
     return {"device": str(device), "gpu": gpu, "threads": torch.get_num_threads()}
+
+
+def describe_processor(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name()
 
 
 def keep_freed_memory() -> None:

@@ -1,6 +1,8 @@
-"""The memory and the disk space that this process may use."""
+"""The processor, the memory and the disk space that this process may use."""
 
 import os
+import platform
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -37,6 +39,13 @@ def _cgroup_limits() -> Iterator[int]:
         for level in own, *own.parents:
             with suppress(OSError, ValueError):  # It reads `max` where there is no limit.
                 yield int((_CGROUPS / controllers / level / name).read_text())
+
+
+def cpu_name() -> str:
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.processor() or platform.machine()
 
 
 def probe_memory() -> Memory:

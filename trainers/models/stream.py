@@ -18,19 +18,37 @@ from trainers.models.normalizer import Normalizer
 from trainers.models.precision import without_tf32
 
 
+class FrameStream:
+    """The front end, the normaliser and the encoder, on one utterance as it arrives."""
+
+    def __init__(self, normalizer: Normalizer, encoder: Encoder) -> None:
+        self._encoder, frontend = EncoderStream(encoder), encoder.architecture.frontend
+        self._normalizer, self._size, reach = normalizer, frontend.size, (1, 0, 0)
+        if isinstance(frontend, Spectrogram):
+            reach = frontend.hop_samples, *frontend.reach
+        self._features = SlidingWindow(partial(compute_features, frontend=frontend), *reach)
+
+    @torch.no_grad()
+    def __call__(self, samples: Tensor, *, last: bool) -> Tensor:
+        """Add samples. Return the frames (T, D) of newly complete chunks, or all if `last`."""
+        features = self._features(samples, last=last)
+        if features is None:
+            features = torch.zeros(0, self._size)
+        features = features.to(self._normalizer.mean.device)
+        normalized = self._normalizer(features[None], torch.tensor([len(features)]))[0]
+        with without_tf32(normalized.device):
+            return self._encoder(normalized, last=last)
+
+
 class Stream:
     """A greedy decoder of one utterance as it arrives. Returned text is never revised."""
 
     def __init__(
         self, normalizer: Normalizer, encoder: Encoder, head: AnyHead, tokens: Tokens
     ) -> None:
-        self._encoder, frontend = EncoderStream(encoder), encoder.architecture.frontend
+        self._frames = FrameStream(normalizer, encoder)
         assert isinstance(head, CtcHead)
-        self._normalizer, self._head, self._tokens = normalizer, head, tokens
-        self._size, reach = frontend.size, (1, 0, 0)
-        if isinstance(frontend, Spectrogram):
-            reach = frontend.hop_samples, *frontend.reach
-        self._features = SlidingWindow(partial(compute_features, frontend=frontend), *reach)
+        self._head, self._tokens = head, tokens
         self._ids: list[int] = []
         self._state: Tensor | None = None
         self._finished = False
@@ -48,13 +66,7 @@ class Stream:
         if self._finished:
             raise InputError("this stream has finished. Start another with `stream()`.")
         self._finished = last
-        features = self._features(samples, last=last)
-        if features is None:
-            features = torch.zeros(0, self._size)
-        features = features.to(self._normalizer.mean.device)
-        normalized = self._normalizer(features[None], torch.tensor([len(features)]))[0]
-        with without_tf32(normalized.device):
-            frames = self._encoder(normalized, last=last)
+        frames = self._frames(samples, last=last)
         if len(frames):
             lengths = torch.full((1,), len(frames), device=frames.device)
             emitted, self._state = self._head.emit(frames[None], lengths, self._state)

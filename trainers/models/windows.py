@@ -36,11 +36,11 @@ class WindowDecoder:
 
     encode: Callable[[Tensor], Tensor]  # Samples -> frames (T, D).
     head: CtcHead
+    search: Callable[[Tensor, Tensor], list[list[int]]]  # Frames and their lengths -> tokens.
     tokens: Tokens
     sample_rate: int
     frame_samples: int
     seconds: float
-    beam: int
 
     def __call__(self, blocks: Iterable[Tensor]) -> Iterator[int]:
         """Yield the tokens of consecutive blocks of samples. One window and a block are held."""
@@ -107,7 +107,7 @@ class WindowDecoder:
         lengths = torch.tensor([len(piece) for piece in pieces], device=frames.device)
         if lengths.any():
             batch = nn.utils.rnn.pad_sequence(pieces, batch_first=True)
-            for cut, ids in zip(cuts, self.head.decode(batch, lengths, self.beam), strict=True):
+            for cut, ids in zip(cuts, self.search(batch, lengths), strict=True):
                 yield from ids
                 if cut.between_words:
                     yield from self.tokens.space

@@ -2,11 +2,11 @@
 
 import math
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,28 +14,34 @@ from branchsweep_base.document import Document
 from branchsweep_base.errors import InputError
 from trainers.corpora.audio import read_blocks
 from trainers.corpora.source import CorpusSource
-from trainers.corpora.utterance import RowError, counted
-from trainers.data.clips import describe_audio
+from trainers.corpora.utterance import RowError, Utterance, counted
+from trainers.data.clips import Clip, describe_audio
 from trainers.data.parallel import Progress
-from trainers.data.scored import check_part, extract_part, read_part, refuse_bad_rows
+from trainers.data.scored import check_part, extract_part, own_part, read_part, refuse_bad_rows
 from trainers.data.selection import Findings
+from trainers.data.splits import speaker_of
 from trainers.data.text import as_words
 from trainers.data.text_notes import describe_text
 from trainers.data.vocabulary import check_classes
 from trainers.machine.devices import choose_device, describe_device
 from trainers.machine.threads import default_threads, using_threads
-from trainers.models.folder import load_model
+from trainers.models.exported import is_export, open_recognizer
 from trainers.models.recognizer import Recognizer
+from trainers.models.transcriber import Transcriber
 from trainers.scoring.decoding import count_errors, decode_all, score
 from trainers.scoring.hypotheses import check_transcripts, write_transcripts
+from trainers.scoring.tuning import Heard, hear, tune
+from trainers.words.search import BEAM, WordOptions, WordSearch
 
 _BATCH_SECONDS = 60.0
+TUNING_HOURS = 0.5
 
 PathLike = str | os.PathLike[str]
+CorpusLike = PathLike | Mapping[str, Any]
 
 
 def choose_scoring(
-    model: Recognizer, normalize_text: bool | None, text: Mapping[str, Any] | None
+    model: Transcriber, normalize_text: bool | None, text: Mapping[str, Any] | None
 ) -> None:
     """Set how a model's text is scored. Rules that are given turn normalisation on."""
     has_rules = any(value is not None for value in (text or {}).values())
@@ -46,98 +52,186 @@ def choose_scoring(
         model.normalizes_text = has_rules or bool(normalize_text)
 
 
-def evaluate(
-    model: PathLike,
-    corpus: PathLike | Mapping[str, Any],
-    out: PathLike | None = None,
-    *,
-    beam: int = 1,
-    window_seconds: float | None = None,
-    split: str | None = None,
-    max_hours: float | None = None,
-    allow_commands: bool = False,
-    skip_bad_rows: bool = False,
-    normalize_text: bool | None = None,
-    text: Mapping[str, Any] | None = None,
-    force: bool = False,
-    device: str | torch.device = "auto",
-    progress: Progress = lambda done, total: None,
-) -> dict[str, Any]:
-    """Score the model in a folder on a corpus, which is a path or a mapping as in a sweep file.
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """How a model is scored. `branchsweep.evaluate` describes each field."""
 
-    Utterances longer than a window are decoded in windows. `out` is a folder for the references
-    and hypotheses, in Kaldi's and sclite's formats. `normalize_text` says whether references and
-    hypotheses are normalised. By default they are, unless the model was trained on text as written.
-    `text` has keys of `data.text`, such as `normalizer`, that replace the model's own.
-    """
+    corpus: CorpusLike
+    beam: int
+    window_seconds: float | None
+    split: str | None
+    max_hours: float | None
+    allow_commands: bool
+    skip_bad_rows: bool
+    normalize_text: bool | None
+    text: Mapping[str, Any] | None
+    words: WordOptions
+    tune_on: CorpusLike | None
+    device: str | torch.device
+    progress: Progress
+
+
+class Scored(NamedTuple):
+    """A model's report, and each utterance's reference, hypothesis and counts of errors."""
+
+    report: dict[str, Any]
+    rows: dict[Utterance, dict[str, Any]]
+
+
+def _source(corpus: CorpusLike) -> CorpusSource:
     keys = dict(corpus) if isinstance(corpus, Mapping) else {"path": Path(corpus)}
-    source, findings = Document("corpus", keys).validate(CorpusSource), Findings()
-    recognizer = load_model(model).to(choose_device(device))
-    choose_scoring(recognizer, normalize_text, text)
-    if out:
-        check_transcripts(Path(out), force=force, inputs=[source.path])
-    spec, window = recognizer.architecture, recognizer.check_decoding(beam, window_seconds)
-    classifies = recognizer.head.spec.kind == "classifier"
-    listed, mixed = read_part(source, split, allow_commands, findings), recognizer.scores_mixed
-    if recognizer.normalizes_text:
-        written = [row.text for row in listed.utterances]
-        findings.notes += describe_text(written, recognizer.text_rules, recognizer.tokens.whole)
+    return Document("corpus", keys).validate(CorpusSource)
+
+
+def _tune(
+    model: Transcriber, search: WordSearch, how: Evaluation, scored: list[Clip], findings: Findings
+) -> dict[str, Any]:
+    """Tune a search on the dev part of `tune_on`, or on all of it if it has no parts."""
+    assert how.tune_on
+    source, own = _source(how.tune_on), Findings()
+    listed = read_part(source, own_part(source, "dev", how.allow_commands), how.allow_commands, own)
+    skip = how.skip_bad_rows
+
+    def place(row: Utterance) -> object:
+        return replace(row, id="", text="", origin="", speaker=None)
+
+    if shared := {place(row) for row in listed.utterances} & {place(c.utterance) for c in scored}:
+        raise InputError(
+            f"--tune-on: {counted(len(shared), 'utterance')} of {source.path} would be scored too. "
+            "Tune on dev, and score other speech."
+        )
     clips = check_part(
         listed,
-        recognizer.as_scored,
-        findings,
-        progress,
-        max_hours=max_hours,
-        skip_bad_rows=skip_bad_rows,
-        longest=window if classifies else math.inf,
+        model.as_scored,
+        own,
+        how.progress,
+        max_hours=TUNING_HOURS,
+        skip_bad_rows=skip,
+        longest=math.inf,
     )
-    findings.notes += describe_audio(clips, {spec.frontend.sample_rate})
-    if classifies:
-        check_classes([clip.utterance for clip in clips])
-    if out:
-        Path(out).mkdir(parents=True, exist_ok=True)
+    window, heard = model.check_decoding(how.beam, how.window_seconds), list[Heard]()
+    for clip in clips:
+        how.progress(len(heard), len(clips))
+        try:
+            heard.append(hear(model, clip.utterance, window))
+        except RowError as error:
+            own.problems.append(error.at(clip.utterance.origin))
+    refuse_bad_rows(own, skip, usable=bool(heard))
+    own.count_skipped()
+    if not any(one.utterance.text for one in heard):
+        raise InputError(f"{source.path}: every transcript is empty, so it cannot tune")
+    findings.notes += own.notes
+    return {"tuned_on": str(source.path), "dev_wer": tune(model, search, heard, how.beam)}
 
-    short = [clip for clip in clips if clip.seconds <= window]
-    examples = extract_part(short, [spec.frontend], findings, progress)
-    refuse_bad_rows(findings, skip_bad_rows, usable=bool(examples) or len(short) < len(clips))
-    long = [clip.utterance for clip in clips if clip.seconds > window]
-    with using_threads(default_threads(recognizer.device)):
-        device_info = describe_device(recognizer.device)
-        decoded = decode_all(recognizer, examples, _BATCH_SECONDS / beam, beam) if examples else []
+
+def _decode(
+    model: Transcriber, clips: list[Clip], how: Evaluation, findings: Findings
+) -> dict[Utterance, str]:
+    """Decode short clips in batches, and the others in windows. An export takes one at a time."""
+    frontend, window = (
+        model.architecture.frontend,
+        model.check_decoding(how.beam, how.window_seconds),
+    )
+    hypotheses: dict[Utterance, str] = {}
+    alone = [clip.utterance for clip in clips]
+    if isinstance(model, Recognizer):
+        short = [clip for clip in clips if clip.seconds <= window]
+        examples = extract_part(short, [frontend], findings, how.progress)
+        alone = [clip.utterance for clip in clips if clip.seconds > window]
+        refuse_bad_rows(findings, how.skip_bad_rows, usable=bool(examples or alone))
+        seconds = _BATCH_SECONDS / (1 if model.word_search else how.beam)
+        decoded = decode_all(model, examples, seconds, how.beam) if examples else []
         hypotheses = dict(zip((example.utterance for example in examples), decoded, strict=True))
-        for done, row in enumerate(long):
-            progress(done, len(long))
-            try:
-                blocks = read_blocks(row, spec.frontend.sample_rate)
-                decoded_text = recognizer.transcribe_blocks(blocks, beam, window)
-                hypotheses[row] = recognizer.as_scored(decoded_text)
-            except RowError as error:
-                findings.problems.append(error.at(row.origin))
-    refuse_bad_rows(findings, skip_bad_rows, usable=bool(hypotheses))
+    for done, row in enumerate(alone):
+        how.progress(done, len(alone))
+        try:
+            blocks = read_blocks(row, frontend.sample_rate)
+            hypotheses[row] = model.as_scored(model.transcribe_blocks(blocks, how.beam, window))
+        except RowError as error:
+            findings.problems.append(error.at(row.origin))
+    refuse_bad_rows(findings, how.skip_bad_rows, usable=bool(hypotheses))
     findings.count_skipped()
-    if long:
-        findings.notes.append(f"Decoded {counted(len(long), 'utterance')} in {window:g} s windows.")
+    if long := sum(clip.seconds > window for clip in clips):
+        findings.notes.append(f"Decoded {counted(long, 'utterance')} in {window:g} s windows.")
+    return hypotheses
 
-    references = [as_words(row.text, mixed) for row in hypotheses]
-    hypotheses = {row: as_words(words, mixed) for row, words in hypotheses.items()}
+
+def _by_speaker(rows: Mapping[Utterance, dict[str, Any]]) -> list[dict[str, Any]]:
+    groups: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for utterance, row in rows.items():
+        groups[speaker_of(utterance)].update(row["counts"], utterances=1)
+    return [{"speaker": name, **groups[name]} for name in sorted(groups, key=lambda one: one or "")]
+
+
+def score_model(
+    model: PathLike, how: Evaluation, out: Path | None = None, *, force: bool = False
+) -> Scored:
+    """Score a model folder or an exported file, and write its transcripts to `out`."""
+    source, findings = _source(how.corpus), Findings()
+    if how.tune_on and not how.words:
+        raise InputError("--tune-on has no effect without --lexicon, --lm or --favor")
+    device = choose_device("cpu" if how.device == "auto" and is_export(model) else how.device)
+    with using_threads(default_threads(device)):
+        recognizer = open_recognizer(model, device)
+        choose_scoring(recognizer, how.normalize_text, how.text)
+        if out:
+            check_transcripts(out, force=force, inputs=[source.path])
+        search = recognizer.word_search = WordSearch(recognizer, how.words) if how.words else None
+        clips = _read_clips(recognizer, source, how, findings)
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+        tuned = _tune(recognizer, search, how, clips, findings) if search and how.tune_on else {}
+        hypotheses, device_info = _decode(recognizer, clips, how, findings), describe_device(device)
+    spec, mixed = recognizer.architecture, recognizer.scores_mixed
+    rows: dict[Utterance, dict[str, Any]] = {}
+    for row, hypothesis in hypotheses.items():
+        texts = {"reference": as_words(row.text, mixed), "hypothesis": as_words(hypothesis, mixed)}
+        counts = count_errors(**texts, mixed=mixed)
+        rows[row] = {"id": row.id, "speaker": row.speaker, **texts, "counts": counts}
+    references, found = ([row[key] for row in rows.values()] for key in ("reference", "hypothesis"))
     if not any(references):
         raise InputError(f"{source.path}: every transcript is empty. Use `transcribe`.")
     errors: Counter[str] = Counter()
-    for counts in map(partial(count_errors, mixed=mixed), references, hypotheses.values()):
-        errors.update(counts)
+    for one in rows.values():
+        errors.update(one["counts"])
     if out:
-        rows = [
-            {"id": row.id, "speaker": row.speaker, "reference": reference, "hypothesis": words}
-            for (row, words), reference in zip(hypotheses.items(), references, strict=True)
-        ]
-        write_transcripts(rows, Path(out))
+        write_transcripts(list(rows.values()), out)
     seconds = sum(clip.seconds for clip in clips if clip.utterance in hypotheses)
-    return {
+    beam = BEAM if search and how.beam == 1 else how.beam
+    notes = [note for note in findings.notes if note not in findings.cautions]
+    report = {
         **{"id": spec.id, "mode": spec.mode, "head": recognizer.head.spec.kind, "beam": beam},
-        **dict(score(references, list(hypotheses.values()), mixed)),
+        **dict(score(references, found, mixed)),
         **{"utterances": len(hypotheses), "seconds": round(seconds, 2), **errors},
+        "speakers": _by_speaker(rows),
+        "word_search": search and search.describe() | tuned,
         "normalize_text": recognizer.normalizes_text,
         "text": recognizer.text_rules.model_dump(),
-        "notes": [note for note in findings.notes if note not in findings.cautions],
+        "notes": notes + (search.notes if search else []),
         **device_info,
     }
+    return Scored(report, rows)
+
+
+def _read_clips(
+    model: Transcriber, source: CorpusSource, how: Evaluation, findings: Findings
+) -> list[Clip]:
+    window = model.check_decoding(how.beam, how.window_seconds)
+    classifies = model.head.spec.kind == "classifier"
+    listed = read_part(source, how.split, how.allow_commands, findings)
+    if model.normalizes_text:
+        written = [row.text for row in listed.utterances]
+        findings.notes += describe_text(written, model.text_rules, model.tokens.whole)
+    clips = check_part(
+        listed,
+        model.as_scored,
+        findings,
+        how.progress,
+        max_hours=how.max_hours,
+        skip_bad_rows=how.skip_bad_rows,
+        longest=window if classifies else math.inf,
+    )
+    findings.notes += describe_audio(clips, {model.architecture.frontend.sample_rate})
+    if classifies:
+        check_classes([clip.utterance for clip in clips])
+    return clips

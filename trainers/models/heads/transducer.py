@@ -42,9 +42,12 @@ class TransducerHead(CtcHead):
 
     def join(self, projected: Tensor, last_tokens: Tensor) -> Tensor:
         """Return logits, from projected frames (..., D) and the last tokens (..., context)."""
+        predicted = self.predict(last_tokens).to(projected.dtype)
+        return self.scores(F.relu(projected + predicted)).float()
+
+    def predict(self, last_tokens: Tensor) -> Tensor:
         offsets = torch.arange(last_tokens.shape[-1], device=last_tokens.device) * self.spec.tokens
-        predicted = self.dropout(self.embedding(last_tokens + offsets).sum(dim=-2))
-        return self.scores(F.relu(projected + predicted.to(projected.dtype))).float()
+        return self.dropout(self.embedding(last_tokens + offsets).sum(dim=-2))
 
     def loss(self, frames: Tensor, lengths: Tensor, targets: Targets) -> Tensor:
         first, *others = (

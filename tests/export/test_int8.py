@@ -1,0 +1,94 @@
+"""Exports in 8 bits, and scoring an exported file."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from exports import CUT, clips, saved_model
+from helpers import cli_here, write_manifest
+from scipy import stats
+
+import branchsweep
+from branchsweep import InputError, evaluate, export_model, load_model
+from sweeps.costs.metrics import file_mb
+from trainers.data.tokens import Tokens
+from trainers.machine.target import Target
+from trainers.models.exported import ExportedRecognizer
+
+LETTERS = Tokens.learn(["abcdefghijklmnopqrstuvwxyz '"])
+
+
+def relative_error(folder, path):
+    clip, model = clips(2)[0], load_model(folder)
+    ours = model.frames_of(clip).detach()
+    return float((ExportedRecognizer(path).graphs(clip)[1] - ours).norm() / ours.norm())
+
+
+@pytest.mark.slow
+def test_a_log_mel_model_of_two_million_weights_shrinks_and_keeps_its_outputs(tmp_path):
+    torch.manual_seed(0)
+    spec = {"width": 288, "stem": {"kind": "conv2d", "channels": 16}, "layers": ["conformer"]}
+    folder = saved_model(tmp_path / "model", spec, LETTERS, shake=0.01)
+    corpus = write_manifest(tmp_path / "dev.jsonl", 6)
+    arguments = "--to", "onnx", "--int8", "--corpus", corpus, "-o", tmp_path / "m.onnx", "--json"
+    scores = json.loads(cli_here("export", folder, *arguments))["scores"]
+    assert scores["against"]["wer"] == evaluate(folder, corpus)["wer"]
+    assert scores["difference"]["cer"] == pytest.approx(scores["cer"] - scores["against"]["cer"])
+    total, size = branchsweep.cost(folder).total, (tmp_path / "m.onnx").stat().st_size
+    assert total.parameters > 2e6 and size < 0.3 * 4 * total.parameters
+    assert file_mb(total, Target(precision="int8")) == pytest.approx(size / 1e6, rel=0.05)
+    assert relative_error(folder, tmp_path / "m.onnx") < 0.05  # 0.7 with the mel bands in int8.
+
+
+@pytest.mark.slow
+def test_a_cut_with_weight_norm_is_quantised_and_left_as_it_was(tmp_path):
+    import onnx
+
+    folder = saved_model(tmp_path / "model", CUT)
+    path = export_model(folder, "onnx", tmp_path / "m.onnx", int8=True).out
+    assert relative_error(folder, path) < 0.1
+    stored = {one.name: one.data_type for one in onnx.load(path).graph.initializer}
+    assert [kind for name, kind in stored.items() if "positions.conv.weight.int8" in name] == [3]
+
+
+def test_two_models_differ_by_the_paired_interval_of_their_speakers(tmp_path):
+    corpus = write_manifest(tmp_path / "dev.jsonl", 12)
+    rows = [json.loads(line) for line in corpus.read_text().splitlines()]
+    for index, row in enumerate(rows):  # Equal lengths make it Student's own interval.
+        row |= {"speaker": f"s{index % 4}", "text": "a bad cab"}
+    corpus.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    one, other = (
+        saved_model(tmp_path / b, {"width": 8, "layers": [b]}) for b in ("cgmlp", "attention")
+    )
+    report = evaluate(one, corpus, against=other)
+    assert [row["speaker"] for row in report["speakers"]] == ["s0", "s1", "s2", "s3"]
+    mine, theirs = (
+        [row["character_errors"] / row["characters"] for row in own["speakers"]]
+        for own in (report, report["against"])
+    )
+    found = report["difference"]
+    expected = stats.ttest_rel(mine, theirs).confidence_interval()
+    assert (found["cer_low"], found["cer_high"]) == pytest.approx(expected)
+    shown = cli_here("evaluate", one, corpus, "--against", other)
+    assert "95% intervals over 4 speakers" in shown and "s3" in shown
+
+
+def test_an_export_that_cannot_be_run_says_why(tmp_path, untraced):
+    corpus, spec = write_manifest(tmp_path / "dev.jsonl", 2), {"width": 8, "layers": ["cgmlp"]}
+    folder = saved_model(tmp_path / "model", spec)
+    export_model(spec, "onnx", tmp_path / "fresh.onnx")
+    export_model(folder, "onnx", tmp_path / "encoder.onnx", encoder_only=True)
+    shutil.copy(tmp_path / "fresh.onnx", tmp_path / "alone.onnx")
+    causes = {
+        "fresh": "no trained head",
+        "encoder": "takes features",
+        "alone": "needs alone.onnx.json",
+    }
+    for name, cause in (causes | {"absent": "no such file"}).items():
+        with pytest.raises(InputError, match=cause):
+            evaluate(tmp_path / f"{name}.onnx", corpus)
+    with pytest.raises(InputError, match="--int8 is for --to onnx or sherpa only"):
+        export_model(folder, "torch", tmp_path / "m.pt2", int8=True)
+    with pytest.raises(InputError, match="--corpus needs a trained model"):
+        export_model(spec, "onnx", tmp_path / "m.onnx", corpus=corpus)

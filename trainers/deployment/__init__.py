@@ -1,0 +1,1 @@
+"""Timing a model as it will be served."""

@@ -1,0 +1,1 @@
+"""The `sherpa` format: a folder that stock sherpa-onnx loads."""
