@@ -29,9 +29,8 @@ def main() -> None:
             }
         print(f"{model}: {branchsweep.cost(model).total_parameters:,} parameters")
         for name, run in runs.items():
-            print(
-                f"  {name:<6}{run['file_mb']:8.2f} MB  rtf {run['rtf']:.5f}  peak {run['peak_mb']:.0f} MB"
-            )
+            size = f"{run['file_mb']:8.2f} MB  peak {run['peak_mb']:.0f} MB"
+            print(f"  {name:<6}{size}  rtf {run['rtf']:.5f}")
         for rate in "wer", "cer":
             low, high = (100 * found["difference"][f"{rate}_{end}"] for end in ("low", "high"))
             print(

@@ -45,6 +45,7 @@ _MODULES = {
     "inspect_corpus": "trainers.data.inspection",
     "load_analysis": "trainers.analysis.report",
     "load_architecture": "search_space.specs.files",
+    "load_export": "trainers.models.exported",
     "load_model": "trainers.models.folder",
     "load_results": "sweeps.results.results",
     "make_lexicon": "trainers.words.making",
@@ -64,6 +65,7 @@ _MODULES = {
     "serve_ui": "dashboards.tracking.ui",
     "sync_sweep": "dashboards.tracking.sync",
     "train": "branchsweep.api",
+    "use_words": "trainers.words.search",
     "validate_sweep": "branchsweep.api",
     "write_hypotheses": "sweeps.results.hypotheses",
 }

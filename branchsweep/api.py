@@ -60,6 +60,15 @@ def _checked_store(config: SweepConfig) -> str | None:
     return uri
 
 
+def _announce_exports(config: SweepConfig) -> None:
+    exports = config.target and config.target.runtime == "onnxruntime" and not config.ablation
+    if exports and "rtf" in config.cost_model().measured:
+        err.print(
+            "A new target's forecast needs some models exported and timed, which takes minutes. "
+            "`branchsweep profile` does that once, for all runs."
+        )
+
+
 def check_sweep(
     file_or_mapping: SweepSource,
     *,
@@ -76,6 +85,7 @@ def check_sweep(
     require_torch()
     from sweeps.plans import plan_sweep
 
+    _announce_exports(config)
     with progress_bar(_FEATURES) as progress:
         plan = plan_sweep(config, progress)
     report = plan.summary() | plan.estimate()
@@ -103,6 +113,7 @@ def run_sweep(
     from sweeps.plans import plan_sweep
     from sweeps.runs.opening import IncomparableError
 
+    _announce_exports(config)
     with progress_bar(_FEATURES) as progress:
         plan = plan_sweep(config, progress, folder)
     try:

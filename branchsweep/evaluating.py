@@ -57,7 +57,6 @@ def evaluate(
     `lexicon`, an `lm` or words to `favor`, only listed words are spelled. Their weights are chosen
     on the corpus `tune_on`, unless they are given.
     """
-    favor = [favor] if isinstance(favor, str) else favor
     how = Evaluation(
         corpus=corpus,
         beam=beam,

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from sweeps.config.ablation import BASELINE
 from sweeps.config.search import DEFAULT_TRIALS
+from sweeps.costs.metrics import FORECAST
 from sweeps.ledger.entries import Entry
 from sweeps.results.results import Results
 
@@ -52,4 +53,14 @@ def ablation_faults(results: Results) -> list[str]:
         lost = results.status == "finished" and not any(p.baseline for p in results.confirmed)
         outcome = "nothing can be compared" if lost else "every comparison has fewer pairs"
         lines.insert(0, f"The baseline failed under {count} seed(s), so {outcome}.")
+    return lines
+
+
+def describe_sources(results: Results) -> list[str]:
+    """Say where each cost that is not counted comes from."""
+    lines = []
+    for name in results.settings.measured_costs:
+        source = results.scored[0].costs[name].source if results.scored else FORECAST
+        said = "a forecast until the search ends" if source == FORECAST else source
+        lines.append(f"{results.settings.cost_labels[name].header} is {said}.")
     return lines

@@ -5,7 +5,7 @@ from typing import Any
 
 from dashboards.comparisons import label_of
 from search_space.cuts.names import LEGEND
-from sweeps.costs.metrics import FORECAST, describe_costs
+from sweeps.costs.metrics import describe_costs
 from sweeps.ledger.entries import Entry
 from sweeps.results.points import Point
 from sweeps.results.results import Results
@@ -141,13 +141,3 @@ def describe_layer(layer: Mapping[str, Any]) -> str:
     """Name a stored layer's block and any lower rate, as in `cgmlp, downsample 4`."""
     factor = layer.get("downsample", 1)
     return layer["block"] + f", downsample {factor}" * (factor != 1)
-
-
-def describe_sources(results: Results) -> list[str]:
-    """Say where each cost that is not counted comes from."""
-    lines = []
-    for name in results.settings.measured_costs:
-        source = results.scored[0].costs[name].source if results.scored else FORECAST
-        said = "a forecast until the search ends" if source == FORECAST else source
-        lines.append(f"{results.settings.cost_labels[name].header} is {said}.")
-    return lines

@@ -2,10 +2,9 @@
 
 from branchsweep_base.errors import InputError
 from dashboards.comparisons import comparison_table
-from dashboards.notices import describe_late_tests, describe_over_limits
+from dashboards.notices import describe_late_tests, describe_over_limits, describe_sources
 from dashboards.phrases import (
     describe_basis,
-    describe_sources,
     describe_unconfirmed,
     rate_with_interval,
 )

@@ -70,21 +70,20 @@ def transcribe(
     from trainers.corpora.utterance import Recording, RowError
     from trainers.machine.devices import describe_device, running_on
     from trainers.models.exported import is_export, open_recognizer
-    from trainers.words.search import WordOptions, WordSearch
+    from trainers.words.search import use_words
 
     load_plugins(plugins)
     try:
         seconds = [read_header(Recording(path)).seconds for path in audio]
     except RowError as error:
         raise InputError(str(error)) from error
-    words, rows = WordOptions(lexicon, lm, favor or (), lm_weight, word_score, favor_score), []
+    weights = {"lm_weight": lm_weight, "word_score": word_score, "favor_score": favor_score}
+    rows = []
     with running_on("cpu" if device == "auto" and is_export(model) else str(device)) as chosen:
         recognizer = open_recognizer(model, chosen)
         print_device(used := describe_device(chosen))
-        if words:
-            recognizer.word_search = search = WordSearch(recognizer, words)
-            for note in search.notes:
-                err.print(note)
+        for note in use_words(recognizer, lexicon=lexicon, lm=lm, favor=favor or (), **weights):
+            err.print(note)
         for path, length in zip(audio, seconds, strict=True):
             text = recognizer.transcribe(path, beam=beam, window_seconds=window, channel=channel)
             rows.append({"audio": str(path), "seconds": length, "text": text})

@@ -13,12 +13,16 @@ from rich.table import Table
 from branchsweep.cli.output import duration, percent, table
 from dashboards import comparisons
 from dashboards.cuts import kept_layers
-from dashboards.notices import describe_late_tests, describe_over_limits, failures_by_cause
+from dashboards.notices import (
+    describe_late_tests,
+    describe_over_limits,
+    describe_sources,
+    failures_by_cause,
+)
 from dashboards.phrases import (
     compare,
     compare_on_test,
     describe_basis,
-    describe_sources,
     describe_unconfirmed,
     describe_verdicts,
     rate_with_interval,

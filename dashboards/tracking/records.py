@@ -85,6 +85,7 @@ def trial_tags(
     return {
         "on_front": str(is_on_front).lower(),
         "mode": mode,
+        "rtf_source": results.settings.target,
         "stopped_early": str(entry.status == "stopped").lower(),
         "over_limits": ", ".join(results.over_limits(entry, mode)) or None,
         "variant": variant and variant[:1000],
@@ -148,8 +149,13 @@ def trial_figures(entry: Entry, results: Results, mode: str) -> dict[str, float]
 
 def _point_figures(point: Point, confirmed: Point | None, results: Results) -> dict[str, Any]:
     """`wer` and `cer` are those that the dashboard shows, so they rank models and not seeds."""
-    figures: dict[str, Any] = {k: c.value for k, c in point.costs.items() if c.source == COUNTED}
-    for name, added in results.measurements.costs.items():  # A forecast is no measurement.
+    # A forecast that a measurement will replace is left out, or the two would be ranked together.
+    figures: dict[str, Any] = {
+        name: cost.value
+        for name, cost in point.costs.items()
+        if cost.source == COUNTED or name in results.settings.profiled
+    }
+    for name, added in results.measurements.costs.items():
         figures[name] = added.values.get(point.id, {}).get(point.mode)
     if point.entry.status != "completed":  # Sorting by `wer` must not mix budgets.
         return figures

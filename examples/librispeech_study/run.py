@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import ledgers
 import yaml
 from verdict import print_report
 
@@ -45,9 +47,24 @@ class Study:
     overrides: list[str]
 
     def step(self, name: str, run: Callable[[], Any]) -> Any:
-        """Return what a step has recorded, running it first if it has not."""
-        if not (file := self.record / f"{name}.json").is_file():
+        """Return what a step has recorded, running it first if it has not.
+
+        An interrupted step records its ledgers, from which it goes on.
+        """
+        file, unfinished = self.record / f"{name}.json", self.record / "unfinished"
+        if file.is_file():
+            return json.loads(file.read_text())
+        for kept in (unfinished / name).rglob("ledger.sql"):
+            ledger = self.out / kept.relative_to(unfinished).with_suffix(".sqlite")
+            if not ledger.exists():
+                ledgers.restore(kept, ledger, self.corpus)
+        try:
             write_text(file, json.dumps(run()) + "\n")
+        finally:
+            shutil.rmtree(unfinished / name, ignore_errors=True)
+            for ledger in () if file.is_file() else (self.out / name).rglob("ledger.sqlite"):
+                kept = unfinished / ledger.relative_to(self.out).with_suffix(".sql")
+                ledgers.keep(ledger, kept, self.corpus)
         return json.loads(file.read_text())
 
     def recipe(self, *, test: bool = False) -> Fields:

@@ -68,7 +68,7 @@ class Plan(ABC):
                 "gflops": self.cost_model.of(spec)["gflops"],
             }
         timer = self.timer.label if self.timer else "cpu" if self.cost_model.measured else None
-        if self.config.target:
+        if self.config.target and "rtf" in self.cost_model.names:
             head["target"] = self.config.target.source(
                 self.timer.label if self.timer else cpu_name()
             )

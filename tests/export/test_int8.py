@@ -92,3 +92,13 @@ def test_an_export_that_cannot_be_run_says_why(tmp_path, untraced):
         export_model(folder, "torch", tmp_path / "m.pt2", int8=True)
     with pytest.raises(InputError, match="--corpus needs a trained model"):
         export_model(spec, "onnx", tmp_path / "m.onnx", corpus=corpus)
+
+
+def test_an_export_with_the_first_releases_settings_still_transcribes(tmp_path, untraced):
+    folder = saved_model(tmp_path / "model", {"width": 8, "layers": ["cgmlp"]})
+    path, beside = export_model(folder, "onnx", tmp_path / "m.onnx").out, tmp_path / "m.onnx.json"
+    first = "format", "id", "trained", "sample_rate", "graphs", "tokens", "sentencepiece"
+    settings = json.loads(beside.read_text())
+    beside.write_text(json.dumps({key: settings[key] for key in (*first, "architecture")}))
+    clip = clips(1)[0]
+    assert branchsweep.load_export(path).transcribe(clip) == load_model(folder).transcribe(clip)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from exports import saved_model
 from helpers import cli_here, run_without_ray, simulate, write_sweep
+from mlflow import MlflowClient
 
 import branchsweep
 from branchsweep import InputError, load_results, profile_device
@@ -48,6 +49,10 @@ def test_a_profile_is_a_known_cost_that_nothing_measures_again(profile, tmp_path
         assert point.rtf <= 2.5e-4 and point.value("file_mb") <= 0.2
         assert point.fields()["rtf_source"].startswith("forecast for ")
     assert "onnxruntime int8, 1 thread" in cli_here("show", tmp_path / "run")
+    client = MlflowClient(branchsweep.sync_sweep(tmp_path / "run")["uri"])
+    experiment = client.get_experiment_by_name("sweep").experiment_id
+    runs = client.search_runs([experiment], "metrics.rtf > 0 and tags.rtf_source LIKE 'forecast%'")
+    assert len(runs) == 6
     simulate(tmp_path / "here", **sweep | {"timer": lambda specs: [0.1] * len(specs)})
     with pytest.raises(InputError, match="Give both one target"):
         check_comparable({"run": results, "here": load_results(tmp_path / "here")})

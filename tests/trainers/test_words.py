@@ -34,11 +34,11 @@ def files(tmp_path):
 
 
 def heard(model, *steps):
-    """Log-probabilities of steps that are each a symbol, `_` for the blank, or a few with chances."""
+    """Log-probabilities of steps that are each a symbol, or a few with their chances."""
     rows = torch.full((len(steps), len(model.tokens)), 1e-6)
     for row, step in zip(rows, steps, strict=True):
         for symbol, chance in (step if isinstance(step, dict) else {step: 1}).items():
-            row[model.tokens.symbols.index(symbol.strip("_"))] = chance
+            row[model.tokens.symbols.index(symbol)] = chance
     return rows.log()
 
 
@@ -181,7 +181,7 @@ def test_the_commands_make_a_lexicon_tune_on_dev_and_never_on_test(tmp_path):
     assert "--lm-weight" in shown and f"on {dev}" in shown
     found = {word for line in (tmp_path / "o" / "hyp.text").open() for word in line.split()[1:]}
     assert found and found <= listed
-    with pytest.raises(InputError, match="3 utterances of .* would be scored too"):
+    with pytest.raises(InputError, match=r"3 utterances of .* would be scored too"):
         evaluate(folder, test, lexicon=words, tune_on=test)
     audio = SPEECH / "audio" / "synthetic-adam.opus"
     text = cli_here("transcribe", folder, audio, "--lexicon", words, "--beam", 3).split()

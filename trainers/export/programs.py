@@ -87,9 +87,10 @@ def _notes(
     )
     notes = [f"{names['model']} maps ({inputs}) to ({outputs})."]
     if chunks:
+        unit = "steps" if source.encoder_only else "samples"
         notes.append(
             f"It also takes {len(chunks['caches'])} caches, and returns the next ones. A call "
-            f"reads {chunks['size']:,} {'steps' if source.encoder_only else 'samples'}, and the next "
+            f"reads {chunks['size']:,} {unit}, and the next "
             f"starts {chunks['shift']:,} later."
         )
     if source.encoder_only:

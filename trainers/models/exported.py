@@ -189,3 +189,8 @@ def open_recognizer(
     return (
         ExportedRecognizer(Path(path), device) if is_export(path) else load_model(path).to(device)
     )
+
+
+def load_export(path: str | os.PathLike[str]) -> ExportedRecognizer:
+    """Load an `onnx` or `torch` export onto the CPU. It has a model folder's `transcribe`."""
+    return ExportedRecognizer(Path(path))

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from branchsweep_base.errors import InputError
+from branchsweep_base.records import as_list
 from trainers.data.text import as_words
 from trainers.data.tokens import BLANK
 from trainers.models.heads.ctc import CtcHead
@@ -138,10 +139,9 @@ class WordSearch:
             self.notes.append(
                 f"Words are searched with the {model.head.spec.kind} head's CTC layer."
             )
-        self._favored = self._spell(" ".join(options.favor).split())
-        if unspelled := [
-            word for word in " ".join(options.favor).split() if not self._spell([word])
-        ]:
+        favor = " ".join(as_list(options.favor)).split()
+        self._favored = self._spell(favor)
+        if unspelled := [word for word in favor if not self._spell([word])]:
             raise InputError(f"--favor: the model's tokens cannot spell '{unspelled[0]}'")
         self._spellings, self._lm = self._listed() | self._favored, self._library.ZeroLM()
         self._names = {word: index for index, word in enumerate(self._spellings)}
@@ -252,3 +252,22 @@ class WordSearch:
             "lm_weight": self.weights.lm_weight if options.lm else None,
             "word_score": self.weights.word_score,
         }
+
+
+def use_words(
+    model: Transcriber,
+    *,
+    lexicon: str | os.PathLike[str] | None = None,
+    lm: str | os.PathLike[str] | None = None,
+    favor: Sequence[str] = (),
+    lm_weight: float | None = None,
+    word_score: float | None = None,
+    favor_score: float | None = None,
+) -> list[str]:
+    """Make a loaded model's `transcribe` spell only listed words, as the command's options do.
+
+    Returns notes on the files. Without any words, it goes back to the model's own search.
+    """
+    options = WordOptions(lexicon, lm, favor, lm_weight, word_score, favor_score)
+    search = model.word_search = WordSearch(model, options) if options else None
+    return search.notes if search else []
