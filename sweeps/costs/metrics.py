@@ -24,7 +24,7 @@ Count = Callable[[Tally], float]
 Measure = Callable[[Sequence[Architecture], float, "torch.device"], Sequence[float]]
 
 COUNTED, FORECAST = "counted", "forecast"
-_EXPORT_SECONDS = 15.0
+_EXPORT_SECONDS = 20.0
 # An ONNX file's bytes beside its weights: for the front end, and for each operator in float and in
 # int8. A parameter that stays a float takes 3 more, and a bias goes with a scale and a zero point.
 _GRAPH_BYTES, _OPERATOR_BYTES, _INT8_FLOAT_BYTES = 110_000, (1500, 2000), 5

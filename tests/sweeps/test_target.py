@@ -6,11 +6,11 @@ import pytest
 import torch
 from exports import saved_model
 from helpers import cli_here, run_without_ray, simulate, write_sweep
-from mlflow import MlflowClient
 
 import branchsweep
 from branchsweep import InputError, load_results, profile_device
 from dashboards.overlays import check_comparable
+from dashboards.tracking.experiments import open_client
 from sweeps.config.sweep import load_sweep
 from trainers.deployment import timing
 from trainers.export.source import ExportSource
@@ -49,7 +49,7 @@ def test_a_profile_is_a_known_cost_that_nothing_measures_again(profile, tmp_path
         assert point.rtf <= 2.5e-4 and point.value("file_mb") <= 0.2
         assert point.fields()["rtf_source"].startswith("forecast for ")
     assert "onnxruntime int8, 1 thread" in cli_here("show", tmp_path / "run")
-    client = MlflowClient(branchsweep.sync_sweep(tmp_path / "run")["uri"])
+    client = open_client(branchsweep.sync_sweep(tmp_path / "run")["uri"])
     experiment = client.get_experiment_by_name("sweep").experiment_id
     runs = client.search_runs([experiment], "metrics.rtf > 0 and tags.rtf_source LIKE 'forecast%'")
     assert len(runs) == 6

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from joblib import Parallel, delayed
 from torch import Tensor
 
 from search_space.specs.architecture import Architecture
@@ -16,13 +17,15 @@ from trainers.data.parallel import Progress
 from trainers.export.graphs import decoder_graphs
 from trainers.export.programs import write_graphs
 from trainers.export.source import ExportSource
+from trainers.machine.cores import usable_cores
 from trainers.machine.target import Target
 from trainers.machine.threads import using_threads
 from trainers.models.exported import ExportedGraphs
-from trainers.models.sessions import Run
+from trainers.models.sessions import Run, require_onnx
 from trainers.models.stream import FrameStream
 
 _ROUNDS = 3
+_MOST_WORKERS = 8  # Each takes about a gigabyte.
 _PASSES = 4  # In each round. The first warms up.
 
 
@@ -69,6 +72,22 @@ def export_for(source: ExportSource, target: Target, folder: Path) -> Path:
     folder.mkdir(exist_ok=True)
     write_graphs(source, path, "int8" if target.precision == "int8" else "onnx", streaming=streams)
     return path
+
+
+def _export_all(
+    sources: Sequence[ExportSource], target: Target, folder: Path, progress: Progress
+) -> list[Path]:
+    """Export on several cores, unless a block is a plugin's, which other processes lack."""
+    require_onnx("timing onnxruntime")
+    is_portable = not any(source.user_block_names for source in sources)
+    workers = min(usable_cores(), len(sources), _MOST_WORKERS) if is_portable else 1
+    jobs = (delayed(export_for)(one, target, folder / str(i)) for i, one in enumerate(sources))
+    files = []
+    progress(0, len(sources))
+    for file in Parallel(max(1, workers), return_as="generator")(jobs):
+        files.append(file)
+        progress(len(files), len(sources))
+    return files
 
 
 def _decode(
@@ -126,14 +145,13 @@ def real_time_factors(
     The models take turns, and each keeps its quickest pass, so that a brief load on the machine
     harms none.
     """
-    sources, files = [ExportSource(spec) for spec in architectures], {}
+    sources = [ExportSource(spec) for spec in architectures]
     with tempfile.TemporaryDirectory() as scratch:
-        for index, source in enumerate(sources if target.runtime == "onnxruntime" else ()):
-            progress(index, len(sources))
-            files[index] = export_for(source, target, Path(scratch, str(index)))
+        exports = target.runtime == "onnxruntime"
+        files = _export_all(sources, target, Path(scratch), progress) if exports else []
 
         def once(index: int) -> float:
-            if index in files:
+            if files:
                 return sum(chunk_seconds(served_from_file(files[index], device), seconds))
             return sum(chunk_seconds(served_by_torch(sources[index], device), seconds))
 
