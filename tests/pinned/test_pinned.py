@@ -9,6 +9,7 @@ import inspect
 import json
 import shutil
 import warnings
+from collections import ChainMap
 from pathlib import Path
 
 import pytest
@@ -126,8 +127,9 @@ def test_public_names_arguments_and_options_stay():
 
     def members(kind):
         fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-        own = {*vars(kind), *(one.name for one in fields), *getattr(kind, "model_fields", ())}
-        public = {name: vars(kind).get(name) for name in sorted(own) if not name.startswith("_")}
+        held = ChainMap(*(vars(base) for base in kind.__mro__))
+        own = {*held, *(one.name for one in fields), *getattr(kind, "model_fields", ())}
+        public = {name: held.get(name) for name in sorted(own) if not name.startswith("_")}
         return {k: arguments(v) if inspect.isfunction(v) else {} for k, v in public.items()}
 
     def options(command):

@@ -180,7 +180,8 @@ def test_a_sweep_stops_trials_early_and_confirms_its_front(confirmed):
     ]
     assert point["test_wer"] == pytest.approx(statistics.mean(jiwer.wer(*pair) for pair in words))
     runs = mlflow_runs(home / "runs/tiny")
-    assert len(runs) == 1 + 6 + len({row["job"] for row in repeats})
+    pruned = [one for one in report["front"] if one["mode"] != "full"]  # Each has its own run.
+    assert len(runs) == 1 + 6 + len({row["job"] for row in repeats}) + len(pruned)
     key = "confirmed.cer" if point["mode"] == "full" else "cgmlp_only.confirmed.cer"
     assert point["cer"] in [run.data.metrics.get(key) for run in runs]
     analyses = [load_analysis(file) for file in home.glob("runs/tiny/jobs/*/analysis.json")]

@@ -118,7 +118,8 @@ def test_a_sweep_that_learned_nothing_says_so_first_and_confirms_nothing(tmp_pat
     mirror = Mirror(uri, results)
     mirror.sync(results)
     (parent,) = MlflowClient(uri).search_runs([mirror.experiment_id], "tags.learned = 'false'")
-    assert all(one in parent.data.tags["mlflow.note.content"] for one in report["cautions"])
+    described = parent.data.tags["mlflow.note.content"].replace("\\", "")  # Markdown's escapes.
+    assert all(one in described for one in report["cautions"])
 
 
 @pytest.mark.filterwarnings("error::branchsweep_base.errors.InputWarning")
