@@ -5,6 +5,7 @@ from dataclasses import asdict
 from branchsweep_base.errors import InputError
 from dashboards.notices import ablation_faults, describe_late_tests
 from dashboards.tables import Table, TableFormat, check_format, to_csv, to_text
+from sweeps.costs.metrics import show_gflops
 from sweeps.results.comparisons import Comparison, caveats
 from sweeps.results.reports import COMPARISON_COLUMNS
 from sweeps.results.results import Results
@@ -34,12 +35,12 @@ def cells(results: Results, split: str) -> tuple[list[str], list[list[str]]]:
         name = f"{point.variant}" + f" ({point.mode})" * (point.mode != "full")
         rates = point.front_row() if split == "dev" else point.tests.get(_test_name(split))
         rate = f"{rates[metric]:.1%}" if rates else ""
-        rows.append([name, f"{point.gflops:#.3g}", str(point.seeds), rate, "", ""])
+        rows.append([name, show_gflops(point.gflops), str(point.seeds), rate, "", ""])
     for row in (row for row in results.compared if row.split == split):
         figures = [""] * 4
         if row.delta is not None and row.low is not None and row.high is not None:
             gap = f"{100 * row.delta:+.1f} ({100 * row.low:+.1f} to {100 * row.high:+.1f})"
-            figures = [f"{row.gflops:#.3g}", str(row.seeds), f"{row.value:.1%}", gap]
+            figures = [show_gflops(row.gflops), str(row.seeds), f"{row.value:.1%}", gap]
         rows.append([label_of(row), *figures, ": ".join(filter(None, [row.verdict, advice(row)]))])
     return header, rows
 

@@ -56,9 +56,7 @@ def _table(results: Results, points: list[Point]) -> Table:
         name = results.title_of(point.entry) + f" ({point.mode})" * (point.mode != "full")
         splits = point.front_row(), *map(point.tests.get, tests)
         rates = [rate_with_interval(own, one) if own else "" for own in splits for one in errors]
-        rows.append(
-            [name, *(format(point.value(k), labels[k].format).rstrip(".") for k in costs), *rates]
-        )
+        rows.append([name, *(labels[k].show(point.value(k)) for k in costs), *rates])
     return Table(results.name, header, rows, "l" + "r" * (len(header) - 1))
 
 

@@ -12,6 +12,7 @@ from branchsweep.cli.views import points_table
 from dashboards.notices import describe_restart
 from dashboards.phrases import describe_stop
 from search_space.specs.architecture import Mode
+from sweeps.costs.metrics import show_gflops
 from sweeps.ledger.entries import Entry
 from sweeps.results.results import Results
 from sweeps.schedules.outlook import planned_trials, seconds_left
@@ -116,7 +117,7 @@ def _describe(entry: Entry, results: Results) -> str:
     error = results.decided_by
     scores = [
         f"{'' if point.mode == 'full' else point.mode + ' '}{error.upper()} "
-        f"{percent(getattr(point, error))} at {point.gflops:#.3g} GFLOPs"
+        f"{percent(getattr(point, error))} at {show_gflops(point.gflops)} GFLOPs"
         for point in results.points_of(entry)
     ]
     rung = f", {describe_stop(entry)}" * (entry.status == "stopped")

@@ -28,7 +28,7 @@ from dashboards.phrases import (
     rate_with_interval,
 )
 from search_space.cuts.names import LEGEND
-from sweeps.costs.metrics import COSTS, FORECAST, CostLabel
+from sweeps.costs.metrics import COSTS, FORECAST, CostLabel, show_gflops
 from sweeps.ledger.store import RESOLVED_CONFIG
 from sweeps.results.points import Point
 from sweeps.results.results import Results
@@ -61,7 +61,7 @@ def _describe_parent(parent: dict[str, Any]) -> str:
     work = "its cuts are healed" if parent["heals"] else "its cuts are scored without training"
     if not parent["has_head"]:
         work = "it has no head, so it and each cut are trained for one"
-    return f"{parent['name']}, {parent['gflops']:#.3g} GFLOPs; {work}"
+    return f"{parent['name']}, {show_gflops(parent['gflops'])} GFLOPs; {work}"
 
 
 def print_plan(summary: dict[str, Any], console: Console) -> None:
@@ -94,8 +94,11 @@ def print_plan(summary: dict[str, Any], console: Console) -> None:
         rows = [row for row in rows if row[0] != "Space"]
     if ablation:
         rows.append(("Seeds", str(ablation["seeds"])))
-        line = "{name}: {summary}, {gflops:#.3g} GFLOPs, {params:,} parameters"
-        rows += [("Model", line.format(**variant)) for variant in ablation["variants"]]
+        line = "{name}: {summary}, {0} GFLOPs, {params:,} parameters"
+        rows += [
+            ("Model", line.format(show_gflops(one["gflops"]), **one))
+            for one in ablation["variants"]
+        ]
     if teacher := summary.get("teacher"):
         rows.append(("Teacher", _teacher_cost(teacher)))
     if parent := summary.get("parent"):
@@ -122,9 +125,9 @@ def print_estimate(report: dict[str, Any], console: Console) -> None:
 
 
 def print_pilot(pilot: dict[str, Any], console: Console) -> None:
-    title = "Pilot: {name}, {gflops:#.3g} GFLOPs, with {share:.0%} of a trial's training"
+    title = "Pilot: {name}, {0} GFLOPs, with {share:.0%} of a trial's training"
     headers = ["Epoch", "Train loss", "Dev loss", "Dev WER", "Dev CER", "Seconds"]
-    grid = table([], headers, title.format(**pilot))
+    grid = table([], headers, title.format(show_gflops(pilot["gflops"]), **pilot))
     for row in pilot["curve"]:
         losses = (f"{row[key]:.3f}" if row[key] else "" for key in ("train_loss", "dev_loss"))
         rates = percent(row["wer"]), percent(row["cer"])
@@ -141,7 +144,7 @@ def _cost_cell(point: Point, name: str, label: CostLabel) -> str:
     if name not in point.costs:
         return ""
     value, source = point.costs[name]
-    return "~" * (source == FORECAST) + format(value, label.format)
+    return "~" * (source == FORECAST) + label.show(value)
 
 
 def points_table(
@@ -235,7 +238,7 @@ def print_scaled(scaled: Scaled, console: Console) -> None:
         ("Scaled", scaled.architecture, report),
     ):
         shape = str(len(spec.layers)), str(spec.stem.channels or spec.width)
-        grid.add_row(label, spec.name, *shape, f"{row['gflops']:#.3g}", f"{row['params']:,}")
+        grid.add_row(label, spec.name, *shape, show_gflops(row["gflops"]), f"{row['params']:,}")
     console.print()
     console.print(grid)
     console.print(f"That is {abs(report['off_target']):.1%} off the target, with the head counted.")
@@ -299,13 +302,11 @@ def print_findings(results: Results, console: Console) -> None:
 
 def print_validation(report: dict[str, Any], console: Console) -> None:
     error, label = report["metric"].upper(), COSTS[report["cost"]].label
-    header, style = label.header, label.format
+    header = label.header
     grid = table(["Role", "Architecture", "Mode"], [header, f"Proxy {error}", f"Full {error}"])
     for row in sorted(report["models"], key=lambda row: row[report["cost"]]):
         rates = (percent(row[key]) or "failed" for key in ("proxy", "full"))
-        grid.add_row(
-            row["role"], row["name"], row["mode"], format(row[report["cost"]], style), *rates
-        )
+        grid.add_row(row["role"], row["name"], row["mode"], label.show(row[report["cost"]]), *rates)
     console.print(grid)
     console.print("\nRank agreement with the longer recipe (Kendall's tau, 95% interval):")
     for source, key in ("the proxy", "proxy_agreement"), (f"{header} alone", "cost_agreement"):

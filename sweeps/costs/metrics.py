@@ -55,6 +55,11 @@ class CostLabel(Frozen):
     grows_with_audio: bool = True
     is_measured: bool = False
 
+    def show(self, value: float) -> str:
+        """Write a value for a table, without its unit, and a large one without an exponent."""
+        text = format(value, self.format).removesuffix(".")
+        return f"{value:,.0f}" if "e+" in text else text
+
 
 @dataclass(frozen=True)
 class CostMetric:
@@ -196,6 +201,10 @@ def labels_of(names: Sequence[str]) -> dict[str, CostLabel]:
 def describe_costs(costs: Mapping[str, float], labels: Mapping[str, CostLabel]) -> str:
     """Write costs as in `0.25 GFLOPs, 120,000 parameters`."""
     return ", ".join(f"{format_cost(value)} {labels[name].unit}" for name, value in costs.items())
+
+
+def show_gflops(value: float) -> str:
+    return COSTS["gflops"].label.show(value)
 
 
 def format_cost(value: float) -> str:

@@ -11,6 +11,8 @@ from helpers import read_audio
 from branchsweep import inspect_corpus
 from trainers.corpora.utterance import RowError
 
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+
 RATE = 16_000
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, RATE).astype("f4")
 LOUD_FIRST = np.concatenate([NOISE, np.zeros(4 * RATE, "f4"), tone(700, 1)])
@@ -45,12 +47,15 @@ def test_an_mp3_whose_length_is_guessed_is_read_whole(tmp_path, samples):
     assert prepare(manifest, dev=manifest).train[0].seconds == pytest.approx(6, abs=0.2)
 
 
-@pytest.mark.parametrize("suffix", ["mp3", "wav", "flac", "ogg", "opus", "aac"])
+@pytest.mark.parametrize("suffix", ["mp3", "wav", "flac", "ogg", "opus", "aac", "m4a", "webm"])
 def test_files_joined_by_cat_are_all_read(tmp_path, suffix):
     first = encode(tmp_path / f"a.{suffix}", tone(300, 2))
     second = encode(tmp_path / f"b.{suffix}", tone(700, 4))
     (joined := tmp_path / f"both.{suffix}").write_bytes(first.read_bytes() + second.read_bytes())
     assert_whole(joined, slack=0.35)
+    once = encode(tmp_path / f"once.{suffix}", np.tile(NOISE, 20))
+    (twice := tmp_path / f"twice.{suffix}").write_bytes(2 * once.read_bytes())
+    assert len(read_audio(twice, RATE)) / RATE == pytest.approx(40, abs=0.35)
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,8 @@ def rates(reference, hypothesis, **rules):
         ("ฉัน กิน น้ำ\u200bแข็ง", "ฉันกินน้ำแข็ง", None),
         ("yes <COMMA> no [noise] <unk>", "yes no", None),
         ("yes<PERIOD>no", "yes no", None),
+        ("!SIL yes [background noise] {BREATH} ++UM++ ＜unk＞ no!", "yes no", None),
+        ("50\u202f % à \u22125", "50% à -5", None),
         *((f"Don{mark}t, dogs{mark}", "don't dogs", None) for mark in "’ʼ´`‘＇′"),
         ("soft\u00adware\ufeff zero\u200bwidth\u00a0\u200eﬁne", "software zerowidth fine", None),
         ("ＨＥＬＬＯ\u3000ｗｏｒｌｄ！", "hello world", None),
@@ -69,7 +71,8 @@ def test_a_right_transcript_has_no_errors(reference, hypothesis, language):
         ("नमस्ते, दुनिया।", "नमस्ते दुनिया"),
         ("น้ำ", "น้ำ"),
         ("Привет, hello", "привет hello"),
-        ("a < b > c [two words]", "a b c two words"),
+        ("a < b > c (aside) [four words are read]", "a b c aside four words are read"),
+        ("-5 to 3-5, C++ or C++!", "-5 to 3 5 c++ or c++"),
         ("col·legi", "col·legi"),
     ],
 )
@@ -84,7 +87,7 @@ def test_mixed_text_counts_each_character_or_word_as_its_field_does():
     assert count_errors("今天 天气", "今天天气")["character_errors"] == 1  # By the first rules.
 
 
-LETTERS = "aIİıiΣσςßẞnAtсcоoГгΑ1３½².,'’ʼ´`<>[]%·l/ "
+LETTERS = "aIİıiΣσςßẞnAtсcоoГгΑ1３½².,'’ʼ´`<>[]{}(+!-%·l/ "
 LETTERS += "\t\u0307\u0301\u200d\u00ad\u0e33\u0e4d\u0e32ｶﾞ今ـيﷺᄀ가ㄱന്"
 
 
@@ -103,11 +106,15 @@ def test_normalising_twice_changes_nothing(text, language, keep_tags):
 
 
 def test_inspect_points_out_tags_digits_and_a_missing_language(tmp_path):
-    path, _ = make_corpus(tmp_path, ["yes <COMMA> no [noise]", "3.5 ışık"], speakers=2, each=2)
+    path, _ = make_corpus(
+        tmp_path, ["yes <COMMA> no [noise]", "3.5 ışık (güler)"], speakers=2, each=2
+    )
     report = inspect_corpus(path)
     assert report["tags"] == {"<COMMA>": 2, "[noise]": 2} and "<" not in report["characters"]
     said = cli_here("data", "inspect", path)
-    assert all(words in said for words in ("Tags are left out", "Digits are not", "such as tr"))
+    assert all(
+        words in said for words in ("Tags are left out", "Digits are not", "such as tr", "(güler)")
+    )
     assert inspect_corpus(path, text={"keep_tags": True})["words"] == report["words"] + 4
 
 

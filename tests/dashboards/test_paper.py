@@ -20,7 +20,7 @@ from branchsweep import (
     plot_sweeps,
     results_table,
 )
-from sweeps.costs.metrics import format_cost
+from sweeps.costs.metrics import format_cost, show_gflops
 
 SWEEP = {"space": {"width": [16, 32, 64], "depth": [1, 2, 3], "block": "cgmlp"}}
 SWEEP |= {"search": {"strategy": "grid"}, "baselines": ["conformer_proxy"]}
@@ -149,3 +149,12 @@ def test_a_fronts_table_has_the_same_models_in_each_format(home):
 )
 def test_a_cost_never_reads_as_less_than_it_is(value, text):
     assert format_cost(value) == text
+
+
+def test_a_tables_cost_has_three_digits_and_no_stray_point_or_exponent():
+    assert list(map(show_gflops, [0.004, 14.8, 148.2, 2273.4])) == [
+        "0.00400",
+        "14.8",
+        "148",
+        "2,273",
+    ]

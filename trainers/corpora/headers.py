@@ -16,6 +16,8 @@ END_TOLERANCE_SECONDS = 0.1
 _TAIL_BYTES = 70_000  # More than an Ogg page, or a usual FLAC frame.
 _OGG_START, _FLAC_START = rb"OggS\x00\x02", rb"fLaC[\x00\x80]\x00\x00\x22"
 _WAV_START = rb"(?s)RIFF....WAVE"
+_MP4_START, _WEBM_START = rb"(?s)\x00\x00\x00.ftyp", rb"(?s)\x1a\x45\xdf\xa3.{1,8}\x42\x86"
+_SEARCHED_BYTES = 16_000_000  # For a second header. More would slow the listing of a corpus.
 _FLAC_FRAME = re.compile(rb"(?=\xff[\xf8\xf9])")
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
 
@@ -35,16 +37,23 @@ def find_misstated(source: BinaryIO, file: soundfile.SoundFile) -> Parts | None:
 
 def find_unreadable(source: BinaryIO) -> Parts | None:
     """Return what FFmpeg should try of a file that libsndfile refuses."""
-    kind = _read(source, 0, 4)
-    if kind == b"NIST":  # Shortened SPHERE, for which libsndfile has the clearer message.
+    head = _read(source, 0, 16)
+    if head.startswith(b"NIST"):  # Shortened SPHERE, for which libsndfile has the clearer message.
         return None
-    return Parts(_split(source, _WAV_START) if kind == b"RIFF" else [source])
+    for start in _WAV_START, _MP4_START, _WEBM_START:
+        if re.match(start, head) and (start == _WAV_START or _starts_again(source, start)):
+            return Parts(_split(source, start))
+    return Parts([source])
 
 
 def _read(source: BinaryIO, start: int, size: int = -1) -> bytes:
     end = source.seek(0, os.SEEK_END)
     source.seek(max(0, end + start) if start < 0 else start)
     return source.read(size)
+
+
+def _starts_again(source: BinaryIO, start: bytes) -> bool:
+    return len(re.findall(start, _read(source, 0, _SEARCHED_BYTES))) > 1
 
 
 def _split(source: BinaryIO, start: bytes) -> list[BinaryIO]:
@@ -67,10 +76,10 @@ def _mp3(source: BinaryIO, file: soundfile.SoundFile) -> Parts | None:
 
 
 def _ogg(source: BinaryIO, file: soundfile.SoundFile) -> Parts | None:
-    """Joined streams have their own serial numbers, and libsndfile reads only the first."""
+    """libsndfile reads only the first of joined streams. Most have their own serial numbers."""
     first, tail = _read(source, 0, 18), _read(source, -_TAIL_BYTES)
     last = tail.rfind(b"OggS\x00")
-    if tail[last + 14 : last + 18] == first[14:] and len(re.findall(_OGG_START, tail)) < 2:
+    if tail[last + 14 : last + 18] == first[14:] and not _starts_again(source, re.escape(first)):
         return None
     return Parts(_split(source, _OGG_START))
 
@@ -82,7 +91,8 @@ def _flac(source: BinaryIO, file: soundfile.SoundFile) -> Parts | None:
         return None
     block = int.from_bytes(head[10:12])
     starts = list(_flac_frame_starts(_read(source, -_TAIL_BYTES), block))
-    if any(start < file.frames <= start + block for start in starts[-2:]):
+    ends_as_stated = any(start < file.frames <= start + block for start in starts[-2:])
+    if ends_as_stated and not _starts_again(source, _FLAC_START):
         return None
     parts, is_unknown = _split(source, _FLAC_START), not 0 < file.frames < 2**36
     is_longer = bool(starts) and starts[-1] >= file.frames

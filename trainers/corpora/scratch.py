@@ -6,6 +6,14 @@ import tempfile
 from typing import BinaryIO, cast
 
 
+class _Mapped(mmap.mmap):
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:  # type: ignore[override]
+        """Stop at either end. libsndfile seeks past the last chunk, which mmap would refuse."""
+        place = offset + (0, self.tell(), len(self))[whence]
+        super().seek(min(max(0, place), len(self)))
+        return self.tell()
+
+
 class Scratch:
     """A file without a name. Once it is written, any number of threads can read it."""
 
@@ -17,7 +25,7 @@ class Scratch:
         self.file.flush()
         if not self.file.seek(0, io.SEEK_END):
             return io.BytesIO()
-        return cast(BinaryIO, mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ))
+        return cast(BinaryIO, _Mapped(self.file.fileno(), 0, access=mmap.ACCESS_READ))
 
     def __del__(self) -> None:
         self.file.close()

@@ -36,7 +36,7 @@ class TextRules(Record):
         "`v2` applies Unicode's NFKC, removes invisible characters and tags, respells a word that "
         "mixes look-alike Latin, Greek and Cyrillic letters, and lowers the case. Punctuation "
         "becomes spaces, but an apostrophe of any shape inside a word stays as `'`, and so do the "
-        "marks in `3.5`, `10:30` and `50%`. Accents and digits are kept. In scripts without "
+        "marks in `3.5`, `10:30`, `-5` and `50%`. Accents and digits are kept. In scripts without "
         "spaces, such as Chinese, Japanese and Thai, each character counts as a word and spaces "
         "do not count at all, so WER is the mixed error rate.\n\n"
         "`whisper_english` is the normaliser behind many published English figures. It also "
@@ -53,8 +53,10 @@ class TextRules(Record):
     )
     keep_tags: bool = Field(
         False,
-        description="Whether `v2` keeps a tag such as `<COMMA>` or `[noise]` as a plain word. By "
-        "default it is left out of training and scoring, unless it is in `tokens.symbols`.",
+        description="Whether `v2` keeps tags as plain words. By default they are left out of "
+        "training and scoring, unless they are in `tokens.symbols`. A tag is up to three words "
+        "in brackets, as in `<COMMA>`, `[background noise]` or `{BREATH}`, or is written as "
+        "`++NOISE++` or `!SIL`. Round brackets make no tag.",
     )
 
     @model_validator(mode="after")
@@ -100,7 +102,9 @@ def _whisper_english() -> Callable[[str], str]:
     try:
         from whisper_normalizer.english import EnglishTextNormalizer
     except ModuleNotFoundError:
-        raise InputError("whisper_english needs: pip install 'branchsweep[whisper]'") from None
+        raise InputError(
+            "whisper_english needs the whisper extra: pip install '.[whisper]' in a clone."
+        ) from None
     return EnglishTextNormalizer()
 
 

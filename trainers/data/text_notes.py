@@ -1,6 +1,7 @@
 """What a user should know of how a corpus's transcripts are read."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,12 +10,14 @@ from trainers.data.text import TextRules, split_at_symbols
 from trainers.data.unicode_text import TAG, UNSPACED
 
 _TAGS_NAMED = 6
+_TAG_START = re.compile(r"[<\[{+!＜［｛]")
+_ASIDE = re.compile(r"\([^()]{1,30}\)")
 
 
 def count_tags(texts: Sequence[str], symbols: Sequence[str] = ()) -> Counter[str]:
-    marked = (text for text in texts if "<" in text or "[" in text)
+    marked = filter(_TAG_START.search, texts)
     plain = (piece for text in marked for piece in split_at_symbols(text, symbols)[::2])
-    return Counter(tag for piece in plain for tag in TAG.findall(piece))
+    return Counter(tag for one in plain for tag in TAG.findall(unicodedata.normalize("NFKC", one)))
 
 
 def describe_text(texts: Sequence[str], rules: TextRules, symbols: Sequence[str] = ()) -> list[str]:
@@ -28,6 +31,11 @@ def describe_text(texts: Sequence[str], rules: TextRules, symbols: Sequence[str]
         notes.append(f"Tags {fate}: {named}{', ...' * (len(tags) > _TAGS_NAMED)}.")
     if rules.normalizer != "v2":
         return notes
+    if asides := [found[0] for found in map(_ASIDE.search, texts) if found]:
+        notes.append(
+            f"Words in round brackets, such as {asides[0]}, count as speech: "
+            f"{counted(len(asides), 'transcript')}. Put any that are not in square ones."
+        )
     if numbers := list(filter(re.compile(r"\d").search, texts)):
         notes.append(
             f"Digits are not spelled out, so a number in words would count as an error: "

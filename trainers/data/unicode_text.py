@@ -6,7 +6,9 @@ from functools import cache, lru_cache
 
 import regex
 
-TAG = regex.compile(r"<[^\s<>]+>|\[[^\s\[\]]+\]")
+_LABEL = r"[^\s<>\[\]{}]+(?: [^\s<>\[\]{}]+){0,2}"  # More words than three are probably read aloud.
+# In brackets, or as Sphinx's ++NOISE++ and Kaldi's !SIL.
+TAG = regex.compile(rf"<{_LABEL}>|\[{_LABEL}\]|\{{{_LABEL}\}}|\+\+[A-Z_]+\+\+|!SIL\b")
 # Scripts that put no spaces between words. `SA` is Thai, Lao, Khmer, Myanmar and their kin.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Bopomofo}\p{Yi}\p{Tibetan}\p{Line_Break=SA}]"
 UNSPACED = regex.compile(rf"{_UNSPACED}\p{{M}}*")
@@ -18,8 +20,9 @@ _APOSTROPHE = regex.compile("[’‘‛ʼʻʽʹ´`｀′＇׳]")
 _FRACTION_OR_POWER = regex.compile(r"(?<=\d)(?=\p{No})")  # Or 3½ would become 31/2.
 _GAP = r"[\p{P}\p{Sk}\p{Cc}<>|~]"
 _LETTER = r"[\p{L}\p{M}\d]"
-# What stays of those: the marks within 3.5 or 10:30, a percent sign, and Catalan's middle dot.
-_MEANINGFUL = r"(?<=\d)[.,:/٫٬](?=\d)|(?<=\d)[%‰]|(?<=l)·(?=l)"
+# What stays of those: the marks of 3.5, 10:30, -5 and 50%, and Catalan's middle dot.
+_MEANINGFUL = r"(?<=\d)[.,:/٫٬](?=\d)|(?<![^\s(])-(?=\d)|(?<=\d)[%‰]|(?<=l)·(?=l)"
+_SPACE_BEFORE_PERCENT = regex.compile(r"(?<=\d)\s+(?=[%‰])")
 _INNER_APOSTROPHE = rf"(?<={_LETTER})'(?={_LETTER})"
 _ANY_APOSTROPHE = rf"(?<={_LETTER})'|'(?={_LETTER})"
 _FINAL_SIGMA = regex.compile(r"(?<=\p{Greek})σ(?![\p{L}\p{M}'])")
@@ -34,7 +37,8 @@ _APOSTROPHE_IS_A_LETTER = ("gn", "ha", "haw", "nv", "sm", "to", "ty", "uz")
 _PERSIAN = {"ي": "ی", "ى": "ی", "ك": "ک"}
 _VARIANTS = {"fa": _PERSIAN, "ur": _PERSIAN, "ro": {"ş": "ș", "ţ": "ț"}}
 # NFKC takes these vowels of Thai and Lao apart, and no keyboard types them so.
-_RECOMPOSED = {"\u0e4d\u0e32": "\u0e33", "\u0ecd\u0eb2": "\u0eb3", "\u2044": "/", "i\u0307": "i"}
+_RECOMPOSED = {"\u0e4d\u0e32": "\u0e33", "\u0ecd\u0eb2": "\u0eb3", "i\u0307": "i"}
+_SIGNS = {"\N{FRACTION SLASH}": "/", "\N{MINUS SIGN}": "-"}
 # Malayalam's chillu letters were once written with a joiner, which is otherwise left out.
 _CHILLUS = {f"{old}\u0d4d\u200d": new for old, new in zip("ണനരലളക", "ൺൻർൽൾൿ", strict=True)}
 
@@ -57,7 +61,8 @@ def _simplify(text: str, language: str | None, keep_tags: bool) -> str:
         if _NOT_LATIN.search(text):
             text = regex.sub(r"\p{L}+", lambda word: _in_one_script(word[0]), text)
     text = _lower(text if keep_tags else TAG.sub(" ", text), language)
-    text = _replace(text, _RECOMPOSED | _VARIANTS.get(language or "", {}))
+    text = _replace(text, _RECOMPOSED | _SIGNS | _VARIANTS.get(language or "", {}))
+    text = _SPACE_BEFORE_PERCENT.sub("", text)
     return _gaps(language in _APOSTROPHE_IS_A_LETTER).sub(" ", text)
 
 
