@@ -14,8 +14,9 @@ def main() -> None:
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--max-hours", type=float)
     given = parser.parse_args()
-    (corpus, *_), *_ = load_sweep(given.sweep).data.test.values()
-    source = corpus.model_dump(exclude_none=True)
+    data = load_sweep(given.sweep).data
+    (corpus, *_), *_ = data.test.values()
+    source = data.source(corpus).model_dump(exclude_none=True)
     for model in given.models:
         with tempfile.TemporaryDirectory() as scratch:
             files = {name: Path(scratch, f"{name}.onnx") for name in ("float", "int8")}

@@ -140,16 +140,21 @@ def rescore(
     for note in report["notes"]:
         err.print(note)
     tests = list(report["rows"][0]["tests"])
-    listed = table(
-        ["Trial", "Model", "Decoding"], ["Seeds", "Dev WER", *(f"{t} WER" for t in tests)]
-    )
+    splits = ["Dev", *(tests if len(tests) > 1 else ["Test"] * len(tests))]
+    listed = table(["Trial", "Model", "Decoding"], ["Seeds", *(f"{one} WER" for one in splits)])
     for row in report["rows"]:
         rates = (
             f"{percent(one['wer'])} ({100 * one['wer_low']:.1f}-{100 * one['wer_high']:.1f})"
             for one in (row, *row["tests"].values())
         )
         name = row["name"] + f", {row['mode']}" * (row["mode"] != "full")
-        model = (str(row["trial"]), name) if row["decoding"] == "greedy" else ("", "")
+        model = str(row["trial"]), name
+        if flags := [
+            f"--{key.replace('_', '-')} {row[key]:g}"
+            for key in ("lm_weight", "word_score")
+            if row[key] is not None
+        ]:
+            model = "", "\n".join(flags)
         listed.add_row(*model, row["decoding"], str(row["seeds"]), *rates)
     out.print(listed)
-    return out.print("The weights were chosen on dev, so its figures may be too kind.")
+    return out.print("Those weights were chosen on dev, so its figures may be too kind.")

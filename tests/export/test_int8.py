@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from exports import CUT, clips, saved_model
@@ -13,8 +14,10 @@ import branchsweep
 from branchsweep import InputError, evaluate, export_model, load_model
 from sweeps.costs.metrics import file_mb
 from trainers.data.tokens import Tokens
+from trainers.export.int8 import quantize
 from trainers.machine.target import Target
 from trainers.models.exported import ExportedRecognizer
+from trainers.models.sessions import open_onnx
 
 LETTERS = Tokens.learn(["abcdefghijklmnopqrstuvwxyz '"])
 
@@ -50,6 +53,31 @@ def test_a_cut_with_weight_norm_is_quantised_and_left_as_it_was(tmp_path):
     assert relative_error(folder, path) < 0.1
     stored = {one.name: one.data_type for one in onnx.load(path).graph.initializer}
     assert [kind for name, kind in stored.items() if "positions.conv.weight.int8" in name] == [3]
+
+
+def test_a_product_whose_input_has_outliers_is_only_stored_in_int8(tmp_path):
+    import onnx
+
+    rng, path = np.random.default_rng(0), tmp_path / "m.onnx"
+    plain, loud = rng.normal(size=(2, 50, 64)).astype("f4")
+    first, second = rng.normal(size=(2, 64, 64)).astype("f4")
+    loud[:, 0], second[0] = 300 * loud[:, 0], second[0] / 300
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 18]>
+        pair (float[50, 64] a, float[50, 64] b) => (float[50, 64] c, float[50, 64] d) {
+            [one] c = MatMul(a, first)
+            [other] d = MatMul(b, second)
+        }"""
+    )
+    weights = map(onnx.numpy_helper.from_array, (first, second), ("first", "second"))
+    model.graph.initializer.extend(weights)
+    onnx.save(model, path)
+    quantize(path, inputs := [torch.from_numpy(plain), torch.from_numpy(loud)])
+    kinds = [node.op_type for node in onnx.load(path).graph.node]
+    assert kinds.count("MatMulInteger") == kinds.count("MatMul") == 1
+    assert path.stat().st_size < 0.35 * (first.nbytes + second.nbytes)
+    for found, exact in zip(open_onnx(path)(*inputs), (plain @ first, loud @ second), strict=True):
+        assert np.linalg.norm(found.numpy() - exact) < 0.02 * np.linalg.norm(exact)
 
 
 def test_two_models_differ_by_the_paired_interval_of_their_speakers(tmp_path):

@@ -72,9 +72,8 @@ def bench(
         if path:
             names = (one["file"] for one in [*read_export_settings(path)["graphs"].values()][1:])
             size = sum(file.stat().st_size for file in (path, *map(path.with_name, names)))
-        times, peak = _in_fresh_process(
-            path or source.folder or spec, files, target, chosen, seconds
-        )
+        how = path or source.folder or spec, target, chosen, seconds
+        peak, (times, _) = _peak_bytes(files, *how), _run(*how, _PASSES)
     chunks = [1000 * one for one in times] if len(times) > 1 else []
     return {
         **{"id": spec.id, "name": spec.name, "mode": spec.mode, **target.model_dump()},
@@ -90,17 +89,15 @@ def bench(
     }
 
 
-def _in_fresh_process(model: Any, plugins: Sequence[Path], *how: Any) -> tuple[list[float], int]:
-    """Return the chunks' times, and the peak bytes. Our own heap would hide some, by reuse."""
+def _peak_bytes(plugins: Sequence[Path], model: Any, target: Target, *how: Any) -> int:
+    """Run a model in a fresh process, since our own heap would hide some of its bytes by reuse."""
     with ProcessPoolExecutor(1) as pool:
-        process = psutil.Process(pool.submit(_prepare, plugins, how[0]).result())
+        process = psutil.Process(pool.submit(_prepare, plugins, target).result())
         before = peak = process.memory_info().rss
-        loaded = pool.submit(_run, model, *how, 2)
+        loaded = pool.submit(_run, model, target, *how, 2)
         while not wait([loaded], _POLL_SECONDS).done:
             peak = max(peak, process.memory_info().rss)
-        loaded.result()
-        times, on_gpu = pool.submit(_run, model, *how, _PASSES).result()  # Now undisturbed.
-    return times, peak - before + on_gpu
+        return peak - before + loaded.result()[1]
 
 
 def _prepare(plugins: Sequence[Path], target: Target) -> int:

@@ -22,7 +22,7 @@ from trainers.models.sessions import Run, open_onnx
 Form = Literal["torch", "onnx", "int8"]
 
 # Batch sizes, and lengths in frames.
-_TRACED, _CHECKED = (3, 24), ((1, 3), (2, 61), (1, 300))
+_TRACED, _CHECKED, _PROBED = (3, 24), ((1, 3), (2, 61), (1, 300)), (1, 100)
 _TOLERANCE = 1e-2  # It catches a size that was frozen into the graph. Rounding is far smaller.
 _OPSET = 18
 _FOLDED_SIZE = 1024  # A larger constant is computed in advance only if the file does not grow.
@@ -119,7 +119,7 @@ def save_graph(
                 return _check(graph, _save_torch(graph, path))
             _check(graph, _save_onnx(graph, path, metadata))
             if form == "int8":
-                quantize(path)
+                quantize(path, graph.example(*_PROBED))
                 open_onnx(path)(*graph.example(*_TRACED))
     except Exception as error:  # A user's block can fail in any way at all.
         if not source.user_block_names or isinstance(error, OSError):
