@@ -100,6 +100,9 @@ def test_two_models_differ_by_the_paired_interval_of_their_speakers(tmp_path):
     assert (found["cer_low"], found["cer_high"]) == pytest.approx(expected)
     shown = cli_here("evaluate", one, corpus, "--against", other)
     assert "95% intervals over 4 speakers" in shown and "s3" in shown
+    some = {"path": corpus, "speakers": ["s1", "s3"]}
+    assert evaluate(one, some)["speakers"] == report["speakers"][1::2]
+    assert branchsweep.make_lexicon(some, tmp_path / "words.txt")["sentences"] == 6
 
 
 def test_an_export_that_cannot_be_run_says_why(tmp_path, untraced):

@@ -15,7 +15,7 @@ from trainers.corpora.utterance import counted, describe_problems
 from trainers.data.clips import Clip, check_clips
 from trainers.data.dataset import Example, extract_examples
 from trainers.data.parallel import Progress
-from trainers.data.selection import Findings
+from trainers.data.selection import Findings, of_speakers
 from trainers.data.splits import take_subset
 from trainers.data.store import default_cache_dir
 
@@ -40,7 +40,7 @@ def read_part(
         findings.notes.append(f"Took the {chosen} part of {source.path}; --split picks another.")
     findings.notes += corpus.notes
     findings.problems += corpus.problems
-    return corpus
+    return replace(corpus, utterances=of_speakers(corpus.utterances, source, "speakers"))
 
 
 def own_part(source: CorpusSource, split: str, allow_commands: bool = False) -> str | None:

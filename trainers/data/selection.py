@@ -113,7 +113,7 @@ def _read(
         if (corpus.path, source.speakers) in listed:
             findings.caution(f"data.{key} lists {corpus.path} twice, so it counts twice.")
         listed.add((corpus.path, source.speakers))
-        rows = _of_speakers(corpus.utterances, source, key)
+        rows = of_speakers(corpus.utterances, source, f"data.{key}")
         findings.problems += corpus.problems
         findings.notes += [note for note in corpus.notes if note not in findings.notes]
         # Separate corpora may well use the same ids, and hypotheses are matched up by id.
@@ -132,7 +132,7 @@ def _read(
     return utterances
 
 
-def _of_speakers(rows: Sequence[Utterance], source: CorpusSource, key: str) -> Sequence[Utterance]:
+def of_speakers(rows: list[Utterance], source: CorpusSource, key: str) -> list[Utterance]:
     """Keep the utterances of the source's `speakers`, if it lists any."""
     if source.speakers is None:
         return rows
@@ -140,7 +140,7 @@ def _of_speakers(rows: Sequence[Utterance], source: CorpusSource, key: str) -> S
     if absent := [speaker for speaker in source.speakers if speaker not in present]:
         examples = ", ".join(sorted(filter(None, present))[:3])
         known = f"Its speakers have names such as {examples}" if examples else "It names none"
-        raise InputError(f"data.{key}: {source.path} has no speaker '{absent[0]}'. {known}.")
+        raise InputError(f"{key}: {source.path} has no speaker '{absent[0]}'. {known}.")
     return [row for row in rows if speaker_of(row) in wanted]
 
 
