@@ -25,7 +25,7 @@ from trainers.machine.target import Target
 from trainers.machine.threads import using_threads
 from trainers.models.exported import is_export, read_export_settings
 
-_PASSES = 8
+_PASSES, _LEAST_SECONDS = 8, 3.0  # A brief load on the machine must not cover every pass.
 _POLL_SECONDS = 0.002
 
 
@@ -73,7 +73,7 @@ def bench(
             names = (one["file"] for one in [*read_export_settings(path)["graphs"].values()][1:])
             size = sum(file.stat().st_size for file in (path, *map(path.with_name, names)))
         how = path or source.folder or spec, target, chosen, seconds
-        peak, (times, _) = _peak_bytes(files, *how), _run(*how, _PASSES)
+        peak, (times, _) = _peak_bytes(files, *how), _run(*how, _PASSES, _LEAST_SECONDS)
     chunks = [1000 * one for one in times] if len(times) > 1 else []
     return {
         **{"id": spec.id, "name": spec.name, "mode": spec.mode, **target.model_dump()},
@@ -109,12 +109,12 @@ def _prepare(plugins: Sequence[Path], target: Target) -> int:
 
 
 def _run(
-    model: Any, target: Target, device: torch.device, seconds: float, passes: int
+    model: Any, target: Target, device: torch.device, seconds: float, passes: int, least: float = 0
 ) -> tuple[list[float], int]:
     with using_threads(target.threads):
         if isinstance(model, Path) and model.is_file():
             served = served_from_file(model, device)
         else:
             served = served_by_torch(ExportSource.open(model, (), encoder_only=False), device)
-        times = chunk_seconds(served, seconds, passes)
+        times = chunk_seconds(served, seconds, passes, least)
     return times, torch.cuda.max_memory_allocated(device) if device.type == "cuda" else 0

@@ -112,10 +112,12 @@ def _decode(
 
 
 @torch.no_grad()
-def chunk_seconds(served: Served, seconds: float, passes: int = _PASSES) -> list[float]:
+def chunk_seconds(
+    served: Served, seconds: float, passes: int = _PASSES, least_seconds: float = 0
+) -> list[float]:
     """Return the time of each chunk in the quickest pass over this much noise.
 
-    A model that does not stream has one chunk.
+    A model that does not stream has one chunk. More passes follow until `least_seconds` are spent.
     """
     spec, generator = served.architecture, torch.Generator().manual_seed(0)
     samples = 0.1 * torch.randn(round(seconds * spec.frontend.sample_rate), generator=generator)
@@ -130,7 +132,10 @@ def chunk_seconds(served: Served, seconds: float, passes: int = _PASSES) -> list
             yield time.perf_counter() - started
             started = time.perf_counter()
 
-    return min((list(one_pass()) for _ in range(passes)), key=sum)
+    timed, end = list[list[float]](), time.perf_counter() + least_seconds
+    while len(timed) < passes or time.perf_counter() < end:
+        timed.append(list(one_pass()))
+    return min(timed, key=sum)
 
 
 def real_time_factors(
