@@ -6,7 +6,7 @@ import statistics
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from operator import attrgetter
 from typing import Any
@@ -40,10 +40,12 @@ from sweeps.schedules.pacing import (
 from sweeps.schedules.search import SearchSchedule
 from sweeps.strategies.domain import Candidate, Observation
 from trainers.data.parallel import Progress
+from trainers.trials.timing import step_flops
 
 _TIMED_ARCHITECTURES = 5
 _CALIBRATION_ARCHITECTURES = 16
 _TARGET_ARCHITECTURES = 24  # A target's forecast has more terms.
+_MOST_TIMED_FLOPS = 2e10  # In one step. A core takes about half a second for it.
 _UNDRAWN_FACTOR = 2  # A space's slowest model may take this much longer than the slowest drawn.
 _QUICK_FACTOR = 1.25
 
@@ -74,6 +76,23 @@ class SearchPlan(Plan):
     def typical(self, count: int) -> list[Architecture]:
         return draw_typical(self.survey, partial(may_draw, self.cost_model, self.pace), count)
 
+    def _load(self, spec: Architecture) -> float:
+        """Return a training step's work, as a share of the most that is timed on a CPU."""
+        recipe = self.config.job(spec, "search").recipe
+        return step_flops(spec, recipe) / (_MOST_TIMED_FLOPS * self.placement.threads)
+
+    @cached_property
+    def _seconds_per_load(self) -> float:
+        loads = [(self._load(spec), spec) for spec in self.typical(_CALIBRATION_ARCHITECTURES)]
+        load, spec = min(loads, key=lambda one: abs(math.log(one[0])))
+        return self.bench.training_seconds(spec) / load
+
+    def drawn_seconds(self, spec: Architecture) -> float:
+        """Estimate a drawn model's training time. A large one's is scaled from a smaller one's."""
+        if self.config.parent or self.bench.device.type != "cpu" or self._load(spec) <= 1:
+            return self.bench.training_seconds(spec)
+        return self._seconds_per_load * self._load(spec)
+
     def estimate(self) -> dict[str, Any]:
         config, most, parallel = self.config, self.config.search.max_trials, self.placement.parallel
         trials = None
@@ -81,7 +100,7 @@ class SearchPlan(Plan):
             found = sum(1 for _ in islice(self.survey.walk(self.cost_model.admit), most))
             trials = min(most, found * self._recipes)
         typical = self.typical(min(trials or _TIMED_ARCHITECTURES, _TIMED_ARCHITECTURES))
-        mean = statistics.mean(map(self.bench.training_seconds, typical))
+        mean = statistics.mean(map(self.drawn_seconds, typical))
         baselines = [
             self.bench.training_seconds(self.survey.with_head(b.architecture))
             for b in config.all_baselines
@@ -151,11 +170,11 @@ def _find_pace(plan: SearchPlan) -> Pace | None:
     specs = plan.typical(_CALIBRATION_ARCHITECTURES)
     totals = {spec.id: cost(spec, plan.cost_model.seconds).total for spec in specs}
     specs = sorted({spec.id: spec for spec in specs}.values(), key=lambda s: -totals[s.id].flops)
-    slowest = plan.bench.training_seconds(specs[0])
+    slowest = plan.drawn_seconds(specs[0])
     if _UNDRAWN_FACTOR * slowest <= most:
         return None
     others = specs[:0:-2]  # From the cheapest up.
-    times = [slowest, *map(plan.bench.training_seconds, others)]
+    times = [slowest, *map(plan.drawn_seconds, others)]
     pace = Pace(fit_weights([totals[spec.id] for spec in (specs[0], *others)], times), most)
     # If even the quickest are too slow, allow them: they have the best chance to finish.
     quickest = min(map(pace.seconds, totals.values()))

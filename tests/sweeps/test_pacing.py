@@ -12,6 +12,7 @@ from sweeps.plans.bench import DriverBench
 from sweeps.schedules.pacing import Pace, trials_that_fit
 from sweeps.stats.chance import Chance
 from trainers.jobs.outcome import Epoch, Score
+from trainers.trials.timing import step_flops
 
 WIDE = {"width": [16, 32, 64, 128, 256], "depth": [1, 2, 4, 8], "block": ["cgmlp", "conformer"]}
 
@@ -51,6 +52,21 @@ def test_a_long_budget_bounds_no_draw_and_a_hopeless_one_is_warned_of(tmp_path, 
     plan, _ = plan_for(tmp_path, monkeypatch, 40)
     with pytest.warns(InputWarning, match="too few for a search"):
         assert plan.estimate()["trials_that_fit"] < 3
+
+
+def test_large_models_take_their_time_from_one_that_is_quick_to_time(tmp_path, monkeypatch):
+    def exact(bench, spec):
+        timed_flops.append(step_flops(spec, bench.config.job(spec, "search").recipe))
+        return timed_flops[-1] / 1e9
+
+    timed_flops = []
+    monkeypatch.setattr(DriverBench, "training_seconds", exact)
+    space = {"width": {"min": 64, "max": 512}, "depth": {"min": 2, "max": 12}}
+    sweep = write_sweep(tmp_path, space=space, resources={"cpus_per_trial": 1})
+    plan = plan_sweep(load_sweep(sweep), lambda done, total: None)
+    found = list(map(plan.drawn_seconds, specs := plan.typical(5)))
+    assert max(timed_flops) / 1e9 < max(found) / 4
+    assert found == pytest.approx([exact(plan.bench, spec) for spec in specs])
 
 
 def test_dear_models_follow_when_every_quick_one_has_been_tried(tmp_path):

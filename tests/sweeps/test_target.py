@@ -14,6 +14,7 @@ from dashboards.tracking.experiments import open_client
 from sweeps.config.sweep import load_sweep
 from trainers.deployment import timing
 from trainers.export.source import ExportSource
+from trainers.machine.target import Target
 
 SPACE = {"width": [16, 32], "depth": [1, 2, 3], "block": ["cgmlp", "attention", "conformer"]}
 
@@ -110,6 +111,15 @@ def test_a_decoder_is_timed_on_a_transcript_of_the_stated_length(head, part, cal
     served.decoders[part].register_forward_hook(lambda *_: made.append(1))
     assert len(timing.chunk_seconds(served, 2, passes=1)) == 1
     assert len(made) == pytest.approx(calls, abs=1)
+
+
+def test_a_model_that_is_drawn_again_is_timed_once(monkeypatch):
+    monkeypatch.setattr(timing, "served_by_torch", lambda source, device: source.architecture)
+    monkeypatch.setattr(timing, "chunk_seconds", lambda spec, _: timed.append(spec) or [spec.width])
+    specs = [branchsweep.load_architecture({"width": w, "layers": ["cgmlp"]}) for w in (8, 16, 8)]
+    timed, target = [], Target(runtime="torch")
+    assert timing.real_time_factors(target, specs, 2, torch.device("cpu")) == [4, 8, 4]
+    assert timed.count(specs[0]) == timed.count(specs[1])
 
 
 @pytest.mark.slow

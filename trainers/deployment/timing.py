@@ -150,7 +150,8 @@ def real_time_factors(
     The models take turns, and each keeps its quickest pass, so that a brief load on the machine
     harms none.
     """
-    sources = [ExportSource(spec) for spec in architectures]
+    distinct = list(dict.fromkeys(architectures))
+    sources = list(map(ExportSource, distinct))
     with tempfile.TemporaryDirectory() as scratch:
         exports = target.runtime == "onnxruntime"
         files = _export_all(sources, target, Path(scratch), progress) if exports else []
@@ -162,4 +163,5 @@ def real_time_factors(
 
         with using_threads(target.threads):
             rounds = [list(map(once, range(len(sources)))) for _ in range(_ROUNDS)]
-    return [min(times) / seconds for times in zip(*rounds, strict=True)]
+    quickest = dict(zip(distinct, map(min, zip(*rounds, strict=True)), strict=True))
+    return [quickest[spec] / seconds for spec in architectures]

@@ -6,16 +6,26 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from search_space.cost import DEFAULT_SECONDS, cost
 from search_space.specs.architecture import Architecture
 from trainers.data.batches import make_batches
 from trainers.data.dataset import Dataset, Example
 from trainers.data.transfer import BatchLoader
 from trainers.jobs.job import Job
+from trainers.jobs.recipe import Recipe
 from trainers.models.backbone import Backbone
 from trainers.training.trainer import Trainer
 
-_TIMED_BATCHES = 6
+_TIMED_BATCHES, _TIMED_SECONDS = 6, 1.5  # Slow steps vary little, so a CPU takes fewer.
+_MUON_FLOPS = 22  # For each weight and each unit of the width: five rounds of three products.
 _FORWARD_SHARE = 0.3  # Of a training step's time, which is what scoring as much audio takes.
+
+
+def step_flops(spec: Architecture, recipe: Recipe) -> float:
+    """Return roughly what one training step computes, the optimiser included."""
+    total = cost(spec).total
+    passes = 3 * total.flops * recipe.batch_seconds / DEFAULT_SECONDS
+    return passes + _MUON_FLOPS * spec.width * total.parameters * (recipe.optimizer == "muon")
 
 
 def step_seconds(trainer: Trainer, batches: list[list[int]], lr: float = 0.0) -> float:
@@ -48,7 +58,9 @@ def estimate_seconds(
     order = trainer.draw_batches(0, np.random.default_rng(0))
     batches = order[:_TIMED_BATCHES]
     # The first step pays for one-off set-up, and on a GPU so does the first of each shape.
-    step_seconds(trainer, batches if device.type == "cuda" else batches[:1])
+    first = step_seconds(trainer, batches if device.type == "cuda" else batches[:1])
+    if device.type != "cuda":
+        batches = batches[: max(2, int(_TIMED_SECONDS / first))]
     per_batch = step_seconds(trainer, batches)
     scored = len(make_batches(data.dev, seconds, None, frontend)) * len(job.architecture.modes)
     return per_batch * (len(order) + _FORWARD_SHARE * scored) * job.epochs
