@@ -38,7 +38,7 @@ def cells(results: Results, split: str) -> tuple[list[str], list[list[str]]]:
         rows.append([name, show_gflops(point.gflops), str(point.seeds), rate, "", ""])
     for row in (row for row in results.compared if row.split == split):
         figures = [""] * 4
-        if row.delta is not None and row.low is not None and row.high is not None:
+        if row.gflops and row.delta is not None and row.low is not None and row.high is not None:
             gap = f"{100 * row.delta:+.1f} ({100 * row.low:+.1f} to {100 * row.high:+.1f})"
             figures = [show_gflops(row.gflops), str(row.seeds), f"{row.value:.1%}", gap]
         rows.append([label_of(row), *figures, ": ".join(filter(None, [row.verdict, advice(row)]))])
