@@ -13,7 +13,7 @@ from typing import Any
 
 import ledgers
 import yaml
-from verdict import print_report
+from verdict import DEV, error_rate, print_report
 
 import branchsweep
 from branchsweep import Architecture, Results, load_architecture
@@ -105,11 +105,12 @@ class Study:
                 break
         return found
 
-    def train_long(self, name: str, specs: list[Architecture]) -> list[Fields]:
-        """Return each model's errors and lengths by seed and speaker."""
+    def train(self, name: str, specs: list[Architecture], *, long: bool) -> list[Fields]:
+        """Return each model's errors and lengths by seed and speaker. Proxies leave test alone."""
         variants = {str(index): spec for index, spec in enumerate(specs[1:], 1)}
         ablation = {"baseline": specs[0], "variants": variants, "seeds": 3}
-        results = self.run(name, self.recipe(test=True) | {"ablation": ablation}, *LONG)
+        config = self.recipe(test=long) | {"ablation": ablation}
+        results = self.run(name, config, *(LONG if long else ()))
         points = {point.variant: point for point in results.confirmed}
         return [
             {
@@ -165,22 +166,39 @@ def choose_models(search: Fields, rivals: dict[str, Fields]) -> Iterator[tuple[s
     yield "winner_flat", resized(winner["architecture"] | {"layers": layers})
 
 
+def bracket_lr(study: Study, name: str, spec: Architecture) -> Architecture:
+    """Move a learning rate that lies at an end of its range outwards, while dev CER falls."""
+    drawn = study.search_config()["train"]["lr"]
+    factor = {min(drawn): 1 / 2, max(drawn): 2}.get(dict(spec.train)["lr"])
+    while factor:
+        lr = factor * dict(spec.train)["lr"]
+        pair, step = [spec, spec.replace(train={"lr": lr})], f"{name}_lr_{lr:g}"
+        own, beyond = study.step(step, partial(study.train, step, pair, long=False))
+        if error_rate(beyond, DEV) >= error_rate(own, DEV):
+            break
+        spec = pair[1]
+    return spec
+
+
 def run_study(study: Study) -> None:
     search = study.step("search", study.search)
     gflops = min(search["front"], key=lambda row: row["cer"])["gflops"]
     share = search["seconds"] / len(RIVALS)
     rivals = {name: study.step(name, partial(study.rival, name, gflops, share)) for name in RIVALS}
-    models = {name: one.replace(mode="full") for name, one in choose_models(search, rivals)}
+    models = {
+        name: bracket_lr(study, name, one.replace(mode="full"))
+        for name, one in choose_models(search, rivals)
+    }
     # They train two or three at a time, so that little is lost with a machine.
     distinct = list({(one.id, one.train): one for one in models.values()}.values())
     steps = len(distinct) // 2
     rows = {}
     for index in range(steps):
         specs, name = distinct[index::steps], f"long_{index}"
-        trained = study.step(name, partial(study.train_long, name, specs))
+        trained = study.step(name, partial(study.train, name, specs, long=True))
         rows |= {(one.id, one.train): row for one, row in zip(specs, trained, strict=True)}
     results = {name: rows[one.id, one.train] for name, one in models.items()}
-    print_report(results, search, rivals, study.search_config()["train"]["lr"])
+    print_report(results, search, rivals)
 
 
 def main() -> None:
