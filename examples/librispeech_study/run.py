@@ -116,7 +116,7 @@ class Study:
             {
                 "name": point.name,
                 "gflops": point.gflops,
-                "lr": dict(point.architecture.train).get("lr"),
+                "lr": point.repeats[0].recipe["lr"],
                 "seeds": [
                     {split: own["full"].model_dump() for split, own in one.outcome.counts.items()}
                     for one in sorted(point.repeats, key=lambda entry: entry.seed)
