@@ -1,4 +1,4 @@
-"""The headline study: does a searched encoder match hand-designed ones of twice its FLOPs?
+"""A study on AN4: does a searched encoder match hand-designed ones of twice its FLOPs?
 
     python examples/an4_study/run.py PATH/TO/an4 runs/study
 
