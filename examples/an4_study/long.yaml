@@ -1,4 +1,4 @@
-# The long recipe of the headline study. Each model's learning rate is in its architecture file.
+# The long recipe of the AN4 study. Each model's learning rate is in its architecture file.
 #
 #   branchsweep train examples/an4_study/winner.yaml --config examples/an4_study/long.yaml \
 #       --set data.train=AN4 --set data.test=AN4 --out model

@@ -1,4 +1,4 @@
-"""The headline study's table, gaps and plot.
+"""The AN4 study's table, gaps and plot.
 
 python examples/an4_study/report.py runs/study study.png
 """

@@ -1,4 +1,4 @@
-# The headline study's search. run.py also runs it with one block throughout, for the baselines.
+# The AN4 study's search. run.py also runs it with one block throughout, for the baselines.
 name: an4-study
 data: {train: an4}
 space:
