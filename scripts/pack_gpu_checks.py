@@ -27,7 +27,7 @@ from trainers.data.store import default_cache_dir
 KIT = Path(__file__).resolve().parents[1] / "gpu-kit"
 TRAINING = ["jiwer", "joblib", "platformdirs", "psutil", "pydantic", "pyyaml", "safetensors"]
 TRAINING += ["moocore", "regex", "sentencepiece", "soundfile", "soxr", "typer"]
-CHECKING = ["pytest", "pytest-timeout", "pytest-xdist", "typeguard"]
+CHECKING = ["pytest", "pytest-timeout", "pytest-xdist", "typeguard<4.8"]
 PEER = "espnet==202511"  # Its encoders need none of its requirements but typeguard.
 PLATFORMS = ["manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux2014_x86_64"]
 SAMPLE_RATE = 16_000
